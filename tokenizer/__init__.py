@@ -1,0 +1,1 @@
+"""From an extract to event tokens and back."""

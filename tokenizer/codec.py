@@ -1,0 +1,127 @@
+"""From events to timelines of tokens, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokenizer.events import BIRTH_CODE, SCHEMA, SEX_CODES, Kind, conform, of_kind
+from tokenizer.grammar import Grammar, Ints
+from tokenizer.grids import DAY, OLDEST_AGE, YEAR, gap_bins
+from tokenizer.matching import with_tokens
+from tokenizer.vocabulary import Floats, Token
+
+
+@dataclass(frozen=True)
+class Timelines:
+    """Patient i has rows `offsets[i]` up to `offsets[i + 1]`: the start token, the events, the end token."""
+
+    offsets: Ints
+    sex: Ints  # by patient, an index into SEX_CODES
+    age: Floats  # by patient, in years at the first event; NaN without a birth date
+    token: Ints
+    elapsed: Floats  # seconds since the patient's first event
+    quantile: Floats  # of the value among its token's values; NaN without one
+
+    def __len__(self) -> int:
+        return len(self.sex)
+
+    def patient_of_row(self) -> Ints:
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def gaps(self) -> Ints:
+        """The bin of the time before each row."""
+        return gap_bins(np.maximum(np.diff(self.elapsed, prepend=0), 0))
+
+    def opened(self, grammar: Grammar) -> Ints:
+        """The encounters that are open after each row."""
+        toggled = np.bitwise_xor.accumulate(grammar.toggles[self.token])
+        return toggled ^ toggled[self.offsets[:-1]][self.patient_of_row()]
+
+
+def encode(events: pl.DataFrame, tokens: Sequence[Token], random: np.random.Generator) -> Timelines:
+    """One timeline for each patient, in the order of their ids. Each depends on that patient's events alone."""
+    grammar = Grammar(tokens)
+    second = pl.col("time").dt.epoch("s")
+    rows = with_tokens(events, tokens)
+    rows = rows.with_columns(rank=grammar.rank[rows["token"].to_numpy()]).sort(
+        "subject_id", "time", "rank", "token", maintain_order=True
+    )
+    rows = rows.filter(pl.struct("subject_id", "time", "rank").is_first_distinct())
+    patients = (
+        events.group_by("subject_id")
+        .agg(
+            sex=pl.col("code").filter(of_kind(Kind.SEX)).first(),
+            born=second.filter(of_kind(Kind.BIRTH)).min(),
+            first_of_any=second.filter(~of_kind(Kind.BIRTH)).min(),
+        )
+        .join(rows.group_by("subject_id").agg(first=second.min(), count=pl.len()), on="subject_id", how="left")
+        .sort("subject_id")
+        .select(
+            sex=pl.col("sex").replace_strict(list(SEX_CODES.values()), range(len(SEX_CODES)), return_dtype=pl.Int64),
+            age=((pl.coalesce("first", "first_of_any") - pl.col("born")) / YEAR).clip(0, OLDEST_AGE),
+            count=pl.col("count").fill_null(0).cast(pl.Int64),
+        )
+    )
+    offsets = np.concatenate([[0], np.cumsum(patients["count"].to_numpy() + 2)]).astype(np.int64)
+    token = np.zeros(offsets[-1], dtype=np.int64)
+    token[offsets[:-1]], token[offsets[1:] - 1] = grammar.start, grammar.end
+    is_event = token < grammar.end
+    elapsed, values = np.zeros(len(token)), np.full(len(token), np.nan)
+    token[is_event], values[is_event] = rows["token"].to_numpy(), rows["numeric_value"].to_numpy()
+    elapsed[is_event] = rows.select(second - second.min().over("subject_id")).to_series().to_numpy()
+    elapsed[offsets[1:] - 1] = elapsed[offsets[1:] - 2]
+    quantile = np.full(len(token), np.nan)
+    for index, at in _rows_by_token(token, ~np.isnan(values)).items():
+        if scale := tokens[index].scale:
+            quantile[at] = scale.to_quantiles(values[at], random.random(len(at)))
+    return Timelines(offsets, patients["sex"].to_numpy(), patients["age"].to_numpy(), token, elapsed, quantile)
+
+
+def decode(
+    timelines: Timelines, tokens: Sequence[Token], ids: Sequence[str], last_times: Sequence[datetime]
+) -> pl.DataFrame:
+    """The event table of patients whose records end at `last_times`. Ages must be known."""
+    values = np.full(len(timelines.token), np.nan)
+    for index, at in _rows_by_token(timelines.token, ~np.isnan(timelines.quantile)).items():
+        if scale := tokens[index].scale:
+            values[at] = scale.to_values(timelines.quantile[at])
+    span = timelines.elapsed[timelines.offsets[1:] - 1]
+    first = pl.Series(last_times, dtype=SCHEMA["time"]).dt.epoch("s").to_numpy() - span
+    patient = timelines.patient_of_row()
+    subjects = pl.Series("subject_id", ids, dtype=pl.String)
+
+    described = [name for name in SCHEMA if name in Token.model_fields]
+    meanings = pl.DataFrame(
+        [[getattr(token, name) for name in described] for token in tokens],
+        schema=dict.fromkeys(described, pl.String),
+        orient="row",
+    )
+    at = np.flatnonzero(timelines.token < len(tokens))
+    events = meanings[timelines.token[at]].with_columns(
+        subjects[patient[at]],
+        time=_times(first[patient[at]] + timelines.elapsed[at]),
+        numeric_value=pl.Series(values[at], nan_to_null=True),
+    )
+    events = events.with_columns(unit=pl.when(pl.col("numeric_value").is_not_null()).then("unit"))
+    born = _times((first - timelines.age * YEAR) // DAY * DAY)
+    sexes = pl.DataFrame([subjects, pl.Series("code", list(SEX_CODES.values()))[timelines.sex]])
+    facts = [
+        sexes.with_columns(kind=pl.lit(Kind.SEX.value)),
+        pl.DataFrame([subjects, born]).with_columns(kind=pl.lit(Kind.BIRTH.value), code=pl.lit(BIRTH_CODE)),
+    ]
+    return pl.concat(conform(part) for part in (*facts, events)).sort("subject_id", maintain_order=True)
+
+
+def _times(seconds: Floats) -> pl.Series:
+    return pl.Series("time", seconds.astype(np.int64) * 1_000_000).cast(SCHEMA["time"])
+
+
+def _rows_by_token(token: Ints, chosen: NDArray[np.bool_]) -> dict[int, Ints]:
+    rows = np.flatnonzero(chosen)
+    rows = rows[np.argsort(token[rows], kind="stable")]
+    found, starts = np.unique(token[rows], return_index=True)
+    return dict(zip(found.tolist(), np.split(rows, starts[1:]), strict=False))

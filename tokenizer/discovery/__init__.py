@@ -1,0 +1,1 @@
+"""Builds the vocabulary from the training patients, through the mechanisms of `tokenizer.privacy` alone."""

@@ -1,0 +1,65 @@
+"""How much of the budget each release before training gets."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from tokenizer.privacy.histogram import private_histogram
+from tokenizer.privacy.ledger import Ledger, gaussian_noise_multiplier
+from tokenizer.privacy.set_union import private_set_union, threshold
+from tokenizer.vocabulary import Floats
+
+# Shares of 1 / noise^2, which is what adds up across Gaussian releases. Training gets the rest.
+SHARES = {
+    "patients": 0.003,
+    "history lengths": 0.003,
+    "codes": 0.08,
+    "attributes": 0.06,
+    "code frequencies": 0.02,
+    "values 1": 0.015,
+    "values 2": 0.02,
+    "values 3": 0.02,
+    "values 4": 0.03,
+    "rounding": 0.015,
+    "demographics": 0.008,
+    "rhythm": 0.008,
+}
+_SET_UNION_DELTA = 0.25  # of the whole delta, for each of the two
+
+
+@dataclass
+class Budget:
+    """Hands each named release its noise and writes it on the ledger. With `private` off there is no noise."""
+
+    epsilon: float
+    delta: float
+    private: bool = True
+    boost: float = 1.0
+    ledger: Ledger = field(default_factory=list)
+
+    def favour_vocabulary(self, noisy_patients: float) -> None:
+        """In a small cohort the vocabulary is what runs short first, so it gets up to twice its shares."""
+        self.boost = float(np.clip(np.sqrt(6000 / noisy_patients), 1, 2))
+
+    def noise(self, name: str) -> float:
+        if not self.private:
+            return 0.0
+        whole = gaussian_noise_multiplier(epsilon=self.epsilon, delta=self.delta * (1 - 2 * _SET_UNION_DELTA))
+        return whole / float(np.sqrt(SHARES[name] * self.boost))
+
+    def resolution(self, name: str) -> float:
+        """The size of a count that the release cannot tell from nothing."""
+        return self.noise(name) or 0.01
+
+    def histogram(self, name: str, entries: pl.DataFrame, cells: int) -> Floats:
+        return private_histogram(entries, cells=cells, noise_multiplier=self.noise(name), name=name, ledger=self.ledger)
+
+    def set_union(self, name: str, items: pl.DataFrame) -> pl.DataFrame:
+        delta = self.delta * _SET_UNION_DELTA
+        return private_set_union(items, noise_multiplier=self.noise(name), delta=delta, name=name, ledger=self.ledger)
+
+    def patients_for_a_code(self, codes_per_patient: int) -> float:
+        """About how many patients must share a code for it to survive."""
+        weight = threshold(noise_multiplier=self.noise("codes"), delta=self.delta * _SET_UNION_DELTA)
+        return weight * float(np.sqrt(codes_per_patient))

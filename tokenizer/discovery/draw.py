@@ -1,0 +1,39 @@
+"""Draws a vocabulary from the training patients. Every step that reads across patients goes through the budget."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from tokenizer.codec import encode
+from tokenizer.discovery.budget import Budget
+from tokenizer.discovery.census import Census, take_census
+from tokenizer.discovery.codes import draw_tokens
+from tokenizer.discovery.frequencies import weigh_tokens
+from tokenizer.discovery.rates import draw_demographics, draw_rates
+from tokenizer.discovery.values import with_scales
+from tokenizer.grammar import Grammar
+from tokenizer.privacy.noise import secure_generator
+from tokenizer.vocabulary import PublicCode, Token, Vocabulary
+
+
+def draw_vocabulary(
+    events: pl.DataFrame,
+    budget: Budget,
+    public_codes: Sequence[PublicCode] = (),
+    screen: Callable[[list[Token]], list[Token]] = list,
+) -> tuple[Vocabulary, Census]:
+    """`screen` may drop or reword tokens. That is free only as long as it knows nothing of the extract.
+
+    Every release is made whether or not the extract has a use for it, so the ledger's shape tells nothing.
+    """
+    census = take_census(events, budget)
+    budget.favour_vocabulary(census.patients)
+    tokens, counts = weigh_tokens(events, screen(draw_tokens(events, public_codes, budget)), budget)
+    tokens = with_scales(events, tokens, counts, public_codes, budget)
+    timelines = encode(events, tokens, secure_generator())
+    vocabulary = Vocabulary(
+        tokens=tuple(tokens),
+        demographics=tuple(map(tuple, draw_demographics(timelines, budget))),
+        rates=draw_rates(timelines, Grammar(tokens), counts, budget),
+    )
+    return vocabulary, census

@@ -1,0 +1,51 @@
+"""How often each token occurs, which settles the tokens that stay and their order."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import polars as pl
+
+from tokenizer.discovery.budget import Budget
+from tokenizer.discovery.denoise import clear_level
+from tokenizer.events import ENCOUNTER_KINDS, KINDS, Kind
+from tokenizer.matching import with_tokens
+from tokenizer.vocabulary import Floats, Token
+
+_USUAL_CLASSES = ("IMP", "AMB", "EMER")
+
+
+def weigh_tokens(events: pl.DataFrame, tokens: list[Token], budget: Budget) -> tuple[list[Token], Floats]:
+    """The tokens worth keeping, in their order within an instant, and a positive noisy count for each."""
+    entries = with_tokens(events, tokens).select("subject_id", cell="token")
+    noisy = dict(zip(tokens, budget.histogram("code frequencies", entries, len(tokens)), strict=True))
+    noise = budget.resolution("code frequencies")
+
+    by_class: dict[str, float] = defaultdict(float)
+    for token in tokens:
+        if token.kind is Kind.ENCOUNTER_END or (token.kind is Kind.ENCOUNTER_START and token.is_bare):
+            by_class[token.code] += noisy[token] / np.sqrt(2)
+    classes = {name for name, count in by_class.items() if count > 3 * noise}
+    classes |= {token.code for token in tokens if token.kind is Kind.ENCOUNTER_START and not token.is_bare}
+    classes = classes or set(_USUAL_CLASSES)
+    forms = Counter((token.kind, token.code) for token in tokens)
+
+    def is_needed(token: Token) -> bool:
+        if token.kind in ENCOUNTER_KINDS:
+            return token.code in classes  # with its bare start, without which an end could lose its start
+        is_spare = token.is_bare and forms[token.kind, token.code] > 1 and token.kind is not Kind.OBSERVATION
+        return not is_spare or noisy[token] > 2 * noise
+
+    listed = sum(token.public for token in tokens)
+
+    def count(token: Token) -> float:
+        # Most of a dictionary is absent from any one extract, and their noise must not add up to events.
+        if token.public and noisy[token] < clear_level(listed) * noise:
+            return max(noisy[token] - 2 * noise, noise / listed)
+        return max(noisy[token], noise / 2)
+
+    counts = {token: count(token) for token in tokens if is_needed(token)}
+    by_code: dict[tuple[Kind, str], float] = defaultdict(float)
+    for token, weight in counts.items():
+        by_code[token.kind, token.code] += weight
+    ordered = sorted(counts, key=lambda t: (KINDS.index(t.kind), -by_code[t.kind, t.code], t.code, -counts[t]))
+    return ordered, np.array([counts[token] for token in ordered])

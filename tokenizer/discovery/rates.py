@@ -1,0 +1,54 @@
+"""Draws who the patients are, and the rhythm of their records that the network starts from."""
+
+import numpy as np
+import polars as pl
+
+from tokenizer.codec import Timelines
+from tokenizer.discovery.budget import Budget
+from tokenizer.discovery.denoise import occupied
+from tokenizer.events import SEX_CODES
+from tokenizer.grammar import Grammar
+from tokenizer.grids import AGE_BANDS, AGE_EDGES, GAP_BINS, age_bands
+from tokenizer.vocabulary import END_OF_RECORD, SITUATIONS, Floats, Rates
+
+_ADULT_BANDS = np.append((AGE_EDGES[:-1] >= 20) & (AGE_EDGES[:-1] < 90), False)
+
+
+def draw_demographics(timelines: Timelines, budget: Budget) -> Floats:
+    """Shares by sex and age band. A sex or an age that the noise could explain gets none."""
+    cell = timelines.sex * AGE_BANDS + age_bands(timelines.age)
+    entries = pl.DataFrame({"subject_id": np.arange(len(timelines)), "cell": cell})
+    counts = budget.histogram("demographics", entries, len(SEX_CODES) * AGE_BANDS)
+    scores = counts.reshape(-1, AGE_BANDS) / budget.resolution("demographics")
+    sexes = (scores > 4).any(axis=1) | (scores.sum(axis=1) > 3.5 * np.sqrt(AGE_BANDS))
+    if scores[sexes].sum() < 50:  # too few patients to rule out either
+        sexes[:2] = True
+    by_band = scores[sexes].sum(axis=0) / np.sqrt(sexes.sum())
+    bands = np.append(occupied(by_band[:-1], 3.3), by_band[-1] > 3.3)
+    if scores[sexes][:, bands].sum() < 10:
+        bands |= _ADULT_BANDS
+    shares = np.maximum(scores, 0.1) * np.outer(sexes, bands)
+    return shares / shares.sum()
+
+
+def draw_rates(timelines: Timelines, grammar: Grammar, token_counts: Floats, budget: Budget) -> Rates:
+    after = np.flatnonzero(timelines.token != grammar.start)
+    previous, opened, gap = timelines.token[after - 1], timelines.opened(grammar)[after - 1], timelines.gaps()[after]
+    kinds = END_OF_RECORD + 1
+    cells = np.concatenate(
+        [
+            grammar.situations(previous, opened, gap) * kinds + grammar.kind[timelines.token[after]],
+            SITUATIONS * kinds + (opened > 0) * GAP_BINS + gap,
+        ]
+    )
+    entries = pl.DataFrame({"subject_id": np.tile(timelines.patient_of_row()[after], 2), "cell": cells})
+    scores = budget.histogram("rhythm", entries, SITUATIONS * kinds + 2 * GAP_BINS) / budget.resolution("rhythm")
+    counts = np.where(scores > 2, scores, 0.05)
+    by_kind, by_gap = (
+        part / part.sum(axis=1, keepdims=True)
+        for part in (counts[: SITUATIONS * kinds].reshape(SITUATIONS, -1), counts[SITUATIONS * kinds :].reshape(2, -1))
+    )
+    tokens = np.append(token_counts, token_counts.min())
+    return Rates.model_validate(
+        {"tokens": (tokens / tokens.sum()).tolist(), "kinds": by_kind.tolist(), "gaps": by_gap.tolist()}
+    )

@@ -1,0 +1,67 @@
+"""Which token stands for an event. Each event is looked at alone, so this spends no budget."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tokenizer.events import SCHEMA, Kind
+from tokenizer.systems import split_code
+from tokenizer.vocabulary import PublicCode, Token
+
+FORM = ["kind", "code", "numeric", "unit", "qualifier"]
+
+
+def with_tokens(events: pl.DataFrame, tokens: Sequence[Token]) -> pl.DataFrame:
+    """The events that have a token, with its index in `token`.
+
+    An event in a form that the vocabulary lacks takes the nearest form of its code. Its number stays only where the
+    token has the same unit.
+    """
+    index = {tuple(getattr(token, name) for name in FORM): at for at, token in enumerate(tokens)}
+    measured = {(token.kind, token.code): at for at, token in reversed(list(enumerate(tokens))) if token.numeric}
+
+    def nearest(
+        kind: str, code: str, numeric: bool, unit: str | None, qualifier: str | None
+    ) -> tuple[int | None, bool]:
+        for form in ((numeric, unit, qualifier), (numeric, unit, None), (False, None, qualifier), (False, None, None)):
+            if (found := index.get((kind, code, *form))) is not None:
+                return found, form[0]
+        return measured.get((Kind(kind), code)), False
+
+    events = events.with_columns(numeric=pl.col("numeric_value").is_not_null())
+    forms = events.select(FORM).unique()
+    found = pl.DataFrame(
+        [nearest(*form) for form in forms.iter_rows()],
+        schema={"token": pl.Int64, "same_unit": pl.Boolean},
+        orient="row",
+    )
+    matched = events.join(forms.hstack(found).drop_nulls("token"), on=FORM, nulls_equal=True, maintain_order="left")
+    return matched.select("subject_id", "time", "token", numeric_value=pl.when("same_unit").then("numeric_value"))
+
+
+def adopt_public_codes(events: pl.DataFrame, public_codes: Sequence[PublicCode]) -> pl.DataFrame:
+    """Give events the spelling and kind of the public code that names them.
+
+    A dictionary lists `50912` where an extract has `LAB//50912//mg/dL` or puts its own system before the number.
+    """
+    if not public_codes:
+        return events
+    listed = {(public.kind, public.code) for public in public_codes}
+    # MEDS does not say which of these a code is, so the dictionary knows better than the reader's guess.
+    guessed = (Kind.OBSERVATION, Kind.CONDITION, Kind.PROCEDURE)
+
+    def adopted(kind: str, code: str) -> tuple[str, str]:
+        parts = split_code(code)
+        local = [] if parts.standard else [parts.code, "//".join(code.split("//")[:2]), *code.split("//")[1:2]]
+        choices = [(kind, spelling) for spelling in (code, *local)]
+        choices += [(other.value, code) for other in guessed if kind in guessed]
+        return next((choice for choice in choices if choice in listed), (kind, code))
+
+    names = events.select("kind", "code").unique()
+    new = pl.DataFrame(
+        [adopted(*name) for name in names.iter_rows()],
+        schema={"new_kind": SCHEMA["kind"], "new_code": pl.String},
+        orient="row",
+    )
+    renamed = events.join(names.hstack(new), on=["kind", "code"], maintain_order="left")
+    return renamed.with_columns(kind="new_kind", code="new_code").select(SCHEMA.names())

@@ -1,0 +1,1 @@
+"""Every mechanism that reads across patients outside training, and the ledger that they share."""

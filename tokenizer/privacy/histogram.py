@@ -1,0 +1,33 @@
+"""Private histograms over cells that were fixed before the counting."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tokenizer.privacy.ledger import Ledger, Mechanism
+from tokenizer.privacy.noise import secure_generator
+
+
+def bounded_counts(entries: pl.DataFrame, cells: int) -> NDArray[np.float64]:
+    """The sum over patients of their own counts, each patient's scaled to L2 norm 1.
+
+    `entries` has `subject_id`, `cell` and optionally a positive `weight`.
+    """
+    weight = pl.col("weight") if "weight" in entries else pl.lit(1.0)
+    own = entries.with_columns(weight=weight).group_by("subject_id", "cell").agg(pl.col("weight").sum())
+    scaled = own.select("cell", pl.col("weight") / pl.col("weight").pow(2).sum().over("subject_id").sqrt())
+    scaled = scaled.filter(pl.col("weight").is_finite(), pl.col("cell").is_between(0, cells - 1))
+    counts = np.bincount(scaled["cell"].cast(pl.Int64).to_numpy(), scaled["weight"].to_numpy(), minlength=cells)
+    return counts.astype(np.float64)
+
+
+def private_histogram(
+    entries: pl.DataFrame, *, cells: int, noise_multiplier: float, name: str, ledger: Ledger
+) -> NDArray[np.float64]:
+    """Noisy counts of all `cells`, the empty ones too.
+
+    Unit: one patient, added or removed. Sensitivity: 1 in L2, provided that a patient's entries depend only on
+    their own events and on earlier releases. Source: the Gaussian mechanism (Dwork and Roth, 2014, appendix A).
+    """
+    ledger.append(Mechanism(name=name, noise_multiplier=noise_multiplier))
+    return bounded_counts(entries, cells) + secure_generator().normal(0, noise_multiplier, cells)

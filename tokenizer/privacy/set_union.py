@@ -1,0 +1,44 @@
+"""Private set union: the only way by which a string from the extract reaches a model."""
+
+import numpy as np
+import polars as pl
+from scipy.stats import norm
+
+from tokenizer.privacy.ledger import Ledger, Mechanism
+from tokenizer.privacy.noise import secure_generator
+
+MAX_ITEMS = 500
+
+
+def threshold(*, noise_multiplier: float, delta: float, max_items: int = MAX_ITEMS) -> float:
+    """The noisy weight that, with probability 1 - delta, none of one patient's own items reaches."""
+    items = np.arange(1, max_items + 1)
+    tail = -np.expm1(np.log1p(-delta) / items)  # 1 - (1 - delta)^(1/t), without cancellation
+    return float(np.max(1 / np.sqrt(items) + noise_multiplier * norm.isf(tail)))
+
+
+def item_weights(items: pl.DataFrame, max_items: int = MAX_ITEMS) -> pl.DataFrame:
+    """Each patient gives 1/sqrt(t) to each of their t distinct items; of more than `max_items`, a random choice."""
+    held = items.unique()
+    held = held.with_columns(draw=pl.Series(secure_generator().random(held.height)))
+    held = held.filter(pl.col("draw").rank("ordinal").over("subject_id") <= max_items)
+    held = held.with_columns(weight=1 / pl.len().over("subject_id").sqrt())
+    return held.group_by(items.drop("subject_id").columns).agg(pl.col("weight").sum())
+
+
+def private_set_union(
+    items: pl.DataFrame, *, noise_multiplier: float, delta: float, name: str, ledger: Ledger
+) -> pl.DataFrame:
+    """The items that survive, with their noisy `weight`, heaviest first. An item is a row without its `subject_id`.
+
+    Unit: one patient, added or removed. Sensitivity: 1 in L2 on the items that others hold too; the threshold hides
+    the rest at a cost of `delta`. Source: the weighted Gaussian mechanism of Gopi et al., "Differentially Private Set
+    Union" (ICML 2020).
+    """
+    ledger.append(Mechanism(name=name, noise_multiplier=noise_multiplier, delta=delta))
+    weights = item_weights(items)
+    noisy = weights.with_columns(
+        pl.col("weight") + pl.Series(secure_generator().normal(0, noise_multiplier, weights.height))
+    )
+    survivors = noisy.filter(pl.col("weight") > threshold(noise_multiplier=noise_multiplier, delta=delta))
+    return survivors.sort("weight", descending=True)

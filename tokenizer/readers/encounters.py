@@ -1,0 +1,59 @@
+"""Makes the starts and ends of each class of encounter alternate, which is all that a timeline can express."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+
+import polars as pl
+
+from tokenizer.events import ENCOUNTER_KINDS, Kind, conform, in_order, of_kind
+
+
+def pair_encounters(rows: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
+    """The encounter events of `rows`, with exactly one end for each start."""
+    keys = ["subject_id", "code", "time"]
+    time = pl.col("time")
+    died = pl.when(of_kind(Kind.DEATH)).then(time).min()
+    limits = rows.group_by("subject_id").agg(limit=died.fill_null(time.max()).dt.epoch("s"))
+    marks = rows.filter(of_kind(*ENCOUNTER_KINDS))
+    instants = (
+        marks.group_by(keys)
+        .agg(starts=of_kind(Kind.ENCOUNTER_START).sum(), ends=of_kind(Kind.ENCOUNTER_END).sum())
+        .join(limits, on="subject_id")
+        .sort(keys)
+        .select("subject_id", "code", "limit", time.dt.epoch("s"), "starts", "ends")
+    )
+    found = [
+        (subject, code, min(second, limit))
+        for (subject, code, limit), group in groupby(instants.iter_rows(), key=itemgetter(0, 1, 2))
+        for second in _ends([row[3:] for row in group], limit, skipped)
+    ]
+    ends = pl.DataFrame(found, schema={"subject_id": pl.String, "code": pl.String, "time": pl.Int64}, orient="row")
+    ends = ends.with_columns(time=pl.from_epoch("time", "s"), kind=pl.lit(Kind.ENCOUNTER_END.value))
+    starts = in_order(marks.filter(of_kind(Kind.ENCOUNTER_START))).unique(keys, keep="last")
+    return pl.concat([starts, conform(ends)])
+
+
+def _ends(instants: list[tuple[int, int, int]], limit: int, skipped: Counter[str]) -> Iterator[int]:
+    """The end of each start, from one patient's and one class's (second, starts, ends) in time order.
+
+    An encounter that is still open gives way to the next one a second before it starts. Of several ends the last
+    counts, so overlapping encounters still cover the same time.
+    """
+    begun, end = False, None
+    for second, starts, ends in instants:
+        if starts > 1:
+            skipped["encounter that starts together with another of its class"] += starts - 1
+        if starts and begun:
+            if end is None and ends:
+                ends -= 1
+            yield second - 1 if end is None else end
+        if starts:
+            begun, end = True, None
+        if ends and not begun:
+            skipped["encounter end without a start"] += ends
+        elif ends and (end is None or second <= limit):
+            end = second
+    if begun:
+        yield limit if end is None else end

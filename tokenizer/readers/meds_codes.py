@@ -1,0 +1,63 @@
+"""What a MEDS code means. The standard fixes only birth and death; the rest follows its common ETLs."""
+
+import re
+from typing import NamedTuple
+
+from tokenizer.events import BIRTH_CODE, DEATH_CODE, ENCOUNTER_CLASSES, SEX_CODES, Kind
+from tokenizer.systems import SYSTEMS, respell
+
+_ENCOUNTERS = {
+    "HOSPITAL_ADMISSION": (Kind.ENCOUNTER_START, "IMP"),
+    "HOSPITAL_DISCHARGE": (Kind.ENCOUNTER_END, "IMP"),
+    "ADMISSION": (Kind.ENCOUNTER_START, "IMP"),
+    "DISCHARGE": (Kind.ENCOUNTER_END, "IMP"),
+    "ICU_ADMISSION": (Kind.ENCOUNTER_START, "ACUTE"),
+    "ICU_DISCHARGE": (Kind.ENCOUNTER_END, "ACUTE"),
+    "ED_REGISTRATION": (Kind.ENCOUNTER_START, "EMER"),
+    "ED_OUT": (Kind.ENCOUNTER_END, "EMER"),
+}
+_PREFIXES = {
+    Kind.CONDITION: ("ICD9CM", "ICD10CM", "ICD10", "DIAGNOSIS", "CONDITION", "DRG"),
+    Kind.PROCEDURE: ("ICD9PROC", "ICD10PCS", "CPT4", "HCPCS", "PROCEDURE"),
+    Kind.MEDICATION_ORDER: ("RXNORM", "NDC", "ATC", "MEDICATION", "DRUG", "PRESCRIPTION"),
+    Kind.MEDICATION_ADMINISTRATION: ("INFUSION_START", "INFUSION_END"),
+    Kind.IMMUNIZATION: ("CVX", "IMMUNIZATION", "VACCINE"),
+    Kind.ALLERGY: ("ALLERGY",),
+}
+_KIND_BY_PREFIX = {prefix: kind for kind, prefixes in _PREFIXES.items() for prefix in prefixes}
+_SEXES = {spelling: code for name, code in SEX_CODES.items() for spelling in (name.upper(), name[0].upper())}
+# SNOMED holds conditions and procedures alike, and only the description can tell them apart.
+_PROCEDURE_WORDS = re.compile(
+    r"\((procedure|regime/therapy)\)|(ectomy|otomy|ostomy|plasty|scopy|graphy|therapy|centesis|dialysis)\b"
+    r"|\b(surgery|repair|biopsy|transfusion|transplantation|ventilation|intubation|catheterization|insertion|removal"
+    r"|replacement|excision|injection|screening|examination|assessment|resuscitation)\b",
+    re.IGNORECASE,
+)
+
+
+class Meaning(NamedTuple):
+    kind: Kind
+    code: str
+    qualifier: str | None = None
+    unit: str | None = None
+
+
+def interpret(written: str, description: str | None, has_value: bool) -> Meaning:
+    code = respell(written)
+    name, _, rest = code.partition("/")
+    prefix, rest = name.upper(), rest.lstrip("/")
+    if prefix in (BIRTH_CODE, DEATH_CODE):
+        return Meaning(Kind.BIRTH if prefix == BIRTH_CODE else Kind.DEATH, prefix)
+    if prefix in ("GENDER", "SEX"):
+        return Meaning(Kind.SEX, _SEXES.get(rest.upper(), SEX_CODES["unknown"]))
+    if prefix in ("ENCOUNTER_START", "ENCOUNTER_END") and rest in ENCOUNTER_CLASSES:
+        return Meaning(Kind(prefix.lower()), rest)
+    if prefix in _ENCOUNTERS:
+        kind, encounter_class = _ENCOUNTERS[prefix]
+        return Meaning(kind, encounter_class, code if rest and kind is Kind.ENCOUNTER_START else None)
+    if prefix == "SNOMED" and not has_value:
+        text = description or ""
+        is_procedure = _PROCEDURE_WORDS.search(text) and not text.endswith(("(disorder)", "(finding)", "(situation)"))
+        return Meaning(Kind.PROCEDURE if is_procedure else Kind.CONDITION, code)
+    unit = rest.partition("//")[2] if prefix == "LAB" and name not in SYSTEMS else ""
+    return Meaning(_KIND_BY_PREFIX.get(prefix, Kind.OBSERVATION), code, unit=unit if unit not in ("", "UNK") else None)
