@@ -12,15 +12,17 @@ _POWERS = 10.0 ** np.arange(-4, 8)
 DECADES = np.concatenate([-_POWERS[::-1], _POWERS])
 _MOST_CELLS = 40
 _SCORE_PER_CELL = 4
+_THINNING = np.array([2, 5, 15, 30])
 
 
 @dataclass(frozen=True)
 class Curve:
-    """`score` is the whole weight of the values, in standard deviations of the noise."""
+    """`score` is the values' whole weight, in standard deviations of the noise. `outer` are the end cells' shares."""
 
     values: Floats
     quantiles: Floats
     score: float
+    outer: tuple[float, float] = (0, 0)
 
     @staticmethod
     def from_decades(scores: Floats, clear: float) -> "Curve | None":
@@ -59,22 +61,20 @@ class Curve:
         quantiles = np.concatenate([self.quantiles, levels[1:-1]])
         values = np.concatenate([self.values, self.at(levels[1:-1])])
         moved = np.interp(quantiles, levels, np.append(0, np.cumsum(found)) / found.sum())
-        return Curve(np.sort(values), np.sort(moved), float(found.sum()))
+        return Curve(np.sort(values), np.sort(moved), found.sum(), (found[0] / found.sum(), found[-1] / found.sum()))
 
     def with_tamed_tails(self) -> "Curve":
         """The outermost values are too few to place. Let them thin out as fast as those before them, or faster."""
-        tail = float(np.clip(3 / self.score, 0.004, 0.15))
-        thinning = np.array([2, 5, 15, 40])
-
-        ends = []
-        for side in (0, 1):
-            inner, edge = self.at(np.abs(side - tail * np.array([3, 1])))
-            reach = np.log(thinning) / np.log(3)
-            beyond = edge * (edge / inner) ** reach if min(edge, inner) > ZERO else edge + (edge - inner) * reach
-            quantiles = np.abs(side - np.append(tail / thinning[:-1], 0))
-            ends.append(((np.minimum if side else np.maximum)(beyond, self.at(quantiles)), quantiles))
-        cuts = np.array([tail, 1 - tail])
+        tails = np.clip(np.maximum(3 / self.score, self.outer), 0.004, 0.25)
+        cuts = np.array([tails[0], 1 - tails[1]])
         body = (cuts[0] < self.quantiles) & (self.quantiles < cuts[1])
-        values = np.concatenate([self.values[body], self.at(cuts), *(end[0] for end in ends)])
-        quantiles = np.concatenate([self.quantiles[body], cuts, *(end[1] for end in ends)])
-        return Curve(np.sort(values), np.sort(quantiles), self.score)
+        values, quantiles = [self.values[body], self.at(cuts)], [self.quantiles[body], cuts]
+        for side, tail in enumerate(tails):
+            inner, edge = self.at(np.abs(side - tail * np.array([2.5, 1])))
+            reach = np.log(_THINNING) / np.log(2.5)
+            steady = edge * (edge / inner) ** reach if min(edge, inner) > ZERO else edge + (edge - inner) * reach
+            quantiles.append(np.abs(side - np.append(tail / _THINNING[:-1], 0)))
+            guessed = self.at(quantiles[-1])
+            tamed = np.minimum(steady, guessed) if side else np.maximum(steady, guessed)
+            values.append(np.where(np.abs(guessed) <= ZERO, guessed, tamed))
+        return Curve(np.sort(np.concatenate(values)), np.sort(np.concatenate(quantiles)), self.score)

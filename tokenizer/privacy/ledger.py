@@ -11,8 +11,6 @@ from scipy.special import log_ndtr, ndtr
 
 from tokenizer.errors import InputError
 
-ACCOUNTANT = "prv"
-
 
 class Mechanism(BaseModel):
     """A Gaussian release, repeated `steps` times on Poisson samples of the patients.

@@ -1,0 +1,3 @@
+from cem.cli import main
+
+main()

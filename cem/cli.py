@@ -1,0 +1,130 @@
+"""The command line. Results go to standard output, progress and errors to standard error."""
+
+import dataclasses
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from cem import api
+from tokenizer.errors import CemError, RefusedError
+
+app = typer.Typer(
+    help="Synthetic FHIR patients from a private EHR extract, with patient-level differential privacy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, which hold patients
+    rich_markup_mode=None,
+)
+Extract = Annotated[Path, Argument(metavar="EXTRACT", help="A folder, archive or file of FHIR R4 or MEDS.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put everything.")] = Path("cem-demo")) -> None:
+    """Take a simulated extract through training, the audit and sampling."""
+    from cem.pipeline.demo import run_demo
+
+    for line in run_demo(out):
+        print(line, flush=True)
+
+
+@app.command()
+def inspect(extract: Extract, as_json: AsJson = False) -> None:
+    """Count what an extract holds and what is left out. The output is private."""
+    found = api.inspect(extract)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(found)))
+        return
+    print(f"{found.format}: {found.patients:,} patients, {found.events:,} events. These exact figures are private.")
+    for title, counts in (("Read", found.kinds), ("Left out", found.skipped)):
+        print(f"{title}:" if counts else f"{title}: nothing")
+        for name, count in counts.items():
+            print(f"{count:>12,}  {name}")
+    print(f"Fingerprint: {found.fingerprint}")
+
+
+@app.command()
+def train(
+    extract: Extract,
+    run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path(api.DEFAULT_RUN),
+    epsilon: Annotated[float | None, Option(help="The whole privacy budget.  [default: 4]")] = None,
+    delta: Annotated[float | None, Option(help="Well under one over the patients.  [default: 1e-6]")] = None,
+    config: Annotated[str | None, Option(metavar="NAME|FILE", help="default, demo, smoke or a TOML file.")] = None,
+    public_codes: Annotated[Path | None, Option(metavar="FILE", help="A published dictionary, as CSV.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Finish a run that was stopped.")] = False,
+    no_privacy: Annotated[bool, Option("--no-privacy", help="No noise, for baselines. Never released.")] = False,
+) -> None:
+    """Train a private model on an extract, and audit it."""
+    with _on_interrupt("Stopped; run the same command with --resume to go on."):
+        done = api.train(
+            extract,
+            run=run,
+            epsilon=epsilon,
+            delta=delta,
+            config=config,
+            public_codes=public_codes,
+            resume=resume,
+            no_privacy=no_privacy,
+            progress=True,
+        )
+    print(f"The model passed its audit at epsilon {done.epsilon:.2f}, delta {done.delta:g}: {done.path / 'model'}")
+    print(f"That folder may be shared; {done.path / 'private'} must not be.")
+
+
+@app.command()
+def sample(
+    n: Annotated[int, Option(help="How many patients.")] = 100,
+    run: Annotated[Path, Option(metavar="DIR", help="A run, or its model folder.")] = Path(api.DEFAULT_RUN),
+    out: Annotated[Path, Option(metavar="DIR", help="The cohort's folder.")] = Path(api.DEFAULT_COHORT),
+    seed: Annotated[int | None, Option(metavar="N", help="For the same patients again.  [default: random]")] = None,
+    now: Annotated[str | None, Option(metavar="TIME", help="Nothing is dated later.  [default: the present]")] = None,
+    format: Annotated[Literal["bundles", "ndjson", "meds"], Option(help="How to write them.")] = "bundles",
+) -> None:
+    """Sample synthetic patients from a model, and release them if they pass the check."""
+    with _on_interrupt("Stopped; nothing was written."):
+        cohort = api.sample(n, run=run, out=out, seed=seed, now=now, format=format, progress=True)
+    print(
+        f"Released {cohort.patients:,} synthetic patients at epsilon {cohort.epsilon:.2f}, delta {cohort.delta:g}: {cohort.path}"
+    )
+
+
+@app.command()
+def audit(
+    cohort: Annotated[Path | None, Argument(metavar="[COHORT]", help="A released cohort.")] = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="A run.  [default without COHORT: cem-run]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Repeat the gate's checks on a cohort or a run."""
+    result = api.audit(cohort, run=run)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result)))
+    else:
+        for check in result.checks:
+            print(f"{'pass' if check.passed else 'FAIL'}  {check.name}: {check.detail}")
+        print("Passed." if result.passed else "Refused.")
+    if not result.passed:
+        raise typer.Exit(RefusedError.exit_status)
+
+
+@contextmanager
+def _on_interrupt(message: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise CemError(message) from None
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a polite kill cleans up as Ctrl-C does
+    try:
+        app(prog_name="cem")
+    except CemError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,84 @@
+"""A model as it is stored. The folder may be published, so it holds only settings and what the ledger paid for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import safetensors.torch
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError
+from torch import Tensor
+
+from cem.model.network import Network, Shape
+from cem.storage import write_whole
+from privacy_audit.claim import Claim
+from privacy_audit.release import CLAIM_FILE, VERDICT_FILE, Verdict, hash_files, read_bytes, read_stored, to_bytes
+from tokenizer.errors import InputError, RefusedError
+from tokenizer.vocabulary import Vocabulary
+
+REFUSAL_FILE = "REFUSED"  # in the run's folder, so that sampling can tell without looking into `private`
+_REMEDY = "restore the model folder from a copy"
+
+
+class Config(BaseModel):
+    """Its version covers the weights too: their names, and the network and features that they belong to."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1] = 1
+    shape: Shape
+    longest_record: Annotated[int, Field(ge=1, le=100_000)]
+
+
+@dataclass(frozen=True)
+class Model:
+    config: Config
+    vocabulary: Vocabulary
+    claim: Claim
+    weights: dict[str, Tensor]
+
+    def network(self) -> Network:
+        network = Network(self.vocabulary, self.config.shape)
+        network.load_state_dict(self.weights)
+        return network.eval()
+
+
+def write_model(folder: Path, model: Model, *, passed: bool) -> None:
+    write_whole(folder / "weights.safetensors", safetensors.torch.save(model.weights))
+    for name, stored in (
+        ("config.json", model.config),
+        ("vocabulary.json", model.vocabulary),
+        (CLAIM_FILE, model.claim),
+    ):
+        write_whole(folder / name, to_bytes(stored))
+    verdict = Verdict(verdict="passed" if passed else "refused", files=hash_files(folder, seal=VERDICT_FILE))
+    write_whole(folder / VERDICT_FILE, to_bytes(verdict))
+
+
+def read_model(folder: Path) -> tuple[Model, Verdict]:
+    """Only reads. Whether the model may be used is for the gate to say."""
+    verdict = read_stored(folder / VERDICT_FILE, Verdict, _REMEDY)
+    config = read_stored(folder / "config.json", Config, _REMEDY)
+    vocabulary = read_stored(folder / "vocabulary.json", Vocabulary, _REMEDY)
+    claim = read_stored(folder / CLAIM_FILE, Claim, _REMEDY)
+    return Model(config, vocabulary, claim, read_tensors(folder / "weights.safetensors", _REMEDY)), verdict
+
+
+def read_tensors(path: Path, remedy: str) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(read_bytes(path, remedy))
+    except SafetensorError:
+        raise InputError(f"{path} is damaged; {remedy}.") from None
+
+
+def find_model(run: Path) -> Path:
+    """`run` is a run's folder, or a model folder that was copied out of one."""
+    if (run / REFUSAL_FILE).exists():
+        raise RefusedError(f"The gate refused the model of {run}, so nothing comes of it; cem audit --run shows why.")
+    if (run / "model").is_dir():
+        return run / "model"
+    if any((run / name).exists() for name in (VERDICT_FILE, "weights.safetensors")):
+        return run
+    if (run / "private").is_dir():
+        raise InputError(f"{run} has no model yet; finish its training with cem train --resume.")
+    raise InputError(f"{run} holds no model; run cem train first, or name a run with --run.")

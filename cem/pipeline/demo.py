@@ -1,0 +1,39 @@
+"""`cem demo`: a simulated extract through the real train, audit and sample code."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from cem import api
+from cem.simulate import CONDITIONS, write_extract
+from cem.storage import explained_disk_errors, require_vacant
+from tokenizer.readers.detect import read_extract
+
+_PATIENTS, _SAMPLES = 4000, 300
+
+
+def run_demo(out: Path) -> Iterator[str]:
+    """Yields the lines to print, as the work goes on."""
+    require_vacant(out, "remove it, or name another folder with --out")
+    yield f"The input is simulated: {_PATIENTS:,} made-up patients who follow a few plain rules. No real data is used."
+    with explained_disk_errors(out, "make room and start again"):
+        write_extract(out / "extract", patients=_PATIENTS, seed=0)
+    run = api.train(out / "extract", run=out / "run", config="demo", progress=True)
+    yield f"The model passed its audit at epsilon {run.epsilon:.2f}, delta {run.delta:g}: {run.path / 'model'}"
+    cohort = api.sample(_SAMPLES, run=run.path, out=out / "cohort", progress=True)
+    yield f"Released {cohort.patients} synthetic patients: {cohort.path / 'fhir'}"
+    yield "Mean results with and without each diagnosis:"
+    tables = {"simulated": read_extract(out / "extract").events, "synthetic": read_extract(cohort.path / "fhir").events}
+    for rule in CONDITIONS:
+        means = (
+            f"{name} {_means(events, f'SNOMED/{rule.code}', f'LOINC/{rule.test.code}')}"
+            for name, events in tables.items()
+        )
+        yield f"  {rule.test.display}, {rule.display}: {'; '.join(means)}"
+
+
+def _means(events: pl.DataFrame, diagnosis: str, test: str) -> str:
+    results = events.with_columns(ill=(pl.col("code") == diagnosis).any().over("subject_id")).filter(code=test)
+    means = (results.filter(ill=ill).select(pl.col("numeric_value").mean()).item() for ill in (True, False))
+    return " and ".join("none" if mean is None else f"{mean:.1f}" for mean in means)

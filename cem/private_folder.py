@@ -1,0 +1,115 @@
+"""`RUN/private`: all that a run keeps and that must never be published."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict
+
+from cem.settings import Settings, default_settings
+from cem.storage import require_vacant, write_whole
+from privacy_audit.release import read_stored, to_bytes
+from tokenizer.errors import InputError
+from tokenizer.events import Extract
+from tokenizer.vocabulary import PublicCode
+
+REMEDY = "restore it from a copy, since a new run spends the budget again"
+
+
+class Manifest(BaseModel):
+    """How a run began. Its version covers the tables and the checkpoint beside it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1] = 1
+    settings: Settings
+    public_codes: tuple[PublicCode, ...]
+    split_key: str
+    fingerprint: str | None = None  # once the extract is read
+
+
+class PrivateFolder:
+    def __init__(self, run: Path) -> None:
+        self.run, self.path = run, run / "private"
+        self.preparation = self.path / "preparation.json"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.refused_model = self.path / "refused"
+        self._manifest = self.path / "run.json"
+        self._split = self.path / "split.parquet"
+
+    @contextmanager
+    def begun(self, chosen: dict[str, Any], public_codes: tuple[PublicCode, ...]) -> Iterator[Manifest]:
+        """The settings are stored first, so that `--resume` cannot fall back to a looser budget than was asked for."""
+        require_vacant(self.run, "go on with --resume, or name another folder with --run")
+        existed = self.run.exists()
+        self.path.mkdir(mode=0o700, parents=True)
+        settings = Settings.model_validate(default_settings().model_dump() | chosen)
+        manifest = Manifest(settings=settings, public_codes=public_codes, split_key=secrets.token_hex(32))
+        try:
+            with self._locked():
+                write_whole(self._manifest, to_bytes(manifest))
+                write_whole(self.path / ".gitignore", b"*\n")
+                yield manifest
+        except BaseException as error:
+            # Nothing was spent and there is nothing to resume, so the name is free for the corrected command.
+            if not self._manifest.exists() or (isinstance(error, InputError) and not self.preparation.exists()):
+                shutil.rmtree(self.path)
+                if not existed:
+                    with suppress(OSError):
+                        self.run.rmdir()
+            raise
+
+    @contextmanager
+    def resumed(self, chosen: dict[str, Any], public_codes: tuple[PublicCode, ...] | None) -> Iterator[Manifest]:
+        if not self._manifest.exists():
+            raise InputError(f"{self.run} holds no run to resume; leave out --resume, or name the run with --run.")
+        with self._locked():
+            manifest = read_stored(self._manifest, Manifest, REMEDY)
+            for name, value in chosen.items():
+                if value != (began := getattr(manifest.settings, name)):
+                    raise InputError(
+                        f"{self.run} began with {name} = {began}; resume it with the settings that it had."
+                    )
+            if public_codes not in (None, manifest.public_codes):
+                raise InputError(
+                    f"{self.run} began with other public codes; resume it with those, or leave the flag out."
+                )
+            yield manifest
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            lock = FileLock(self.path / "lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"{self.run} is being trained by another process; wait for it, or stop it first."
+            ) from None
+        with lock:
+            yield
+
+    def keep_extract(self, manifest: Manifest, source: Path, extract: Extract, training_ids: pl.Series) -> None:
+        """Store the extract and its split the first time; later, refuse any other."""
+        fingerprint = extract.fingerprint()
+        split = extract.events.select(pl.col("subject_id").unique(maintain_order=True))
+        split = split.with_columns(training=pl.col("subject_id").is_in(training_ids.implode()))
+        if manifest.fingerprint is None:
+            for name, table in (("events", extract.events), ("identifiers", extract.identifiers), ("split", split)):
+                table.write_parquet(buffer := BytesIO())
+                write_whole(self.path / f"{name}.parquet", buffer.getvalue())
+            write_whole(self._manifest, to_bytes(manifest.model_copy(update={"fingerprint": fingerprint})))
+        elif manifest.fingerprint != fingerprint or not split.equals(self._stored_split()):
+            raise InputError(
+                f"{source} is not the extract that {self.run} began with; resume with that one, unchanged."
+            )
+
+    def _stored_split(self) -> pl.DataFrame:
+        try:
+            return pl.read_parquet(self._split, glob=False)
+        except (pl.exceptions.PolarsError, OSError):
+            raise InputError(f"{self._split} is damaged; {REMEDY}.") from None

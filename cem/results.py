@@ -1,0 +1,53 @@
+"""What the public functions return."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from privacy_audit.check import Check
+
+__all__ = ["Audit", "Check", "Cohort", "Inspection", "Run"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """Exact figures about an extract. They are private."""
+
+    format: str
+    patients: int
+    events: int
+    kinds: dict[str, int]
+    skipped: dict[str, int]
+    fingerprint: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A finished run whose model passed the audit. The warnings are private."""
+
+    path: Path
+    epsilon: float
+    delta: float
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cohort:
+    """A released cohort. The same model, size, `seed` and `now` give it again."""
+
+    path: Path
+    patients: int
+    epsilon: float
+    delta: float
+    seed: int
+    now: datetime
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """`epsilon_lower_bound` is None where no attack was run."""
+
+    passed: bool
+    checks: tuple[Check, ...]
+    epsilon_lower_bound: float | None = None

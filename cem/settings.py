@@ -1,0 +1,86 @@
+"""The settings of a run. They are public, so none may be chosen by looking at private output."""
+
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tokenizer.errors import InputError
+
+_PRESETS = Path(__file__).parent / "_configs"
+
+
+class Settings(BaseModel):
+    """`configs/default.toml` explains each, and holds the defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    epsilon: Annotated[float, Field(ge=0.1, le=50)]
+    delta: Annotated[float, Field(ge=1e-10, le=1e-3)]
+    no_privacy: bool = False
+    ignore_splits: bool
+    max_epochs: Annotated[float, Field(gt=0, le=1000)]
+    max_events: Annotated[float, Field(ge=1)]
+    learning_rate: Annotated[float, Field(gt=0, le=1)]
+    context: Annotated[int, Field(ge=8, le=4096)]
+    device: Literal["auto", "cpu"]
+    width: Annotated[int, Field(ge=16, le=1024, multiple_of=16)] | None = None
+    layers: Annotated[int, Field(ge=1, le=24)] | None = None
+    sample_rate: Annotated[float, Field(ge=1e-4, le=1)] | None = None
+
+
+def default_settings() -> Settings:
+    return Settings.model_validate(_read(_PRESETS / "default.toml"))
+
+
+def choose_settings(
+    config: str | PathLike[str] | None, *, epsilon: float | None, delta: float | None, no_privacy: bool
+) -> dict[str, Any]:
+    """The settings that the user stated, checked. A config states all but the budget, through the defaults."""
+    defaults = default_settings().model_dump()
+    chosen: dict[str, Any] = {}
+    if config is not None:
+        path = _find(config)
+        stated = _read(path)
+        if "no_privacy" in stated:
+            raise InputError(f"{path} sets no_privacy, which only the flag --no-privacy can; remove the line.")
+        _check(defaults | stated, f"{path}: ")
+        budget = ("epsilon", "delta", "no_privacy")
+        chosen = {name: value for name, value in defaults.items() if name not in budget} | stated
+    flags = {"epsilon": epsilon, "delta": delta, "no_privacy": no_privacy or None}
+    chosen |= {name: value for name, value in flags.items() if value is not None}
+    _check(defaults | chosen, "--")
+    return chosen
+
+
+def _find(config: str | PathLike[str]) -> Path:
+    presets = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
+    path = presets.get(str(config), Path(config))
+    if not path.is_file():
+        raise InputError(f"{config} is neither a preset nor a file; give a TOML file or one of {', '.join(presets)}.")
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); check its permissions.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML ({error}); write one setting a line, like max_epochs = 10.") from None
+
+
+def _check(values: dict[str, Any], where: str) -> None:
+    try:
+        Settings.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = fault["loc"][0]
+        if fault["type"] == "extra_forbidden":
+            known = ", ".join(field for field in Settings.model_fields if field != "no_privacy")
+            raise InputError(f"{where}{name} is not a setting; use one of {known}.") from None
+        raise InputError(f"{where}{name} {fault['msg'].removeprefix('Input ')}; correct it.") from None

@@ -1,0 +1,1 @@
+"""Patient-level DP-SGD."""

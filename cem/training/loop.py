@@ -1,0 +1,99 @@
+"""Takes the planned steps, with checkpoints. Nothing here looks at a loss."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from cem.model.folder import read_tensors
+from cem.model.network import Network
+from cem.private_folder import REMEDY
+from cem.storage import write_whole
+from cem.training.batches import Batcher, poisson_sample
+from cem.training.plan import Plan
+from cem.training.step import NoisyOptimizer
+from cem.training.workers import hired_crew
+from tokenizer.codec import Timelines
+from tokenizer.errors import InputError
+from tokenizer.privacy.noise import secure_generator
+from tokenizer.vocabulary import Vocabulary
+
+CHECKPOINT_SECONDS = 10.0
+_GRADIENT_FLOATS = 20_000_000  # of per-window gradients in one microbatch
+_DECODER_PACE = 0.3  # of the learning rate: noise hurts the inner layers more than the heads
+_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+class Trainer:
+    """Steps lost since the last checkpoint were never seen by anyone, so taking them again costs nothing more."""
+
+    def __init__(self, vocabulary: Vocabulary, plan: Plan, checkpoint: Path, device: str) -> None:
+        self.plan, self._checkpoint, self.steps_done = plan, checkpoint, 0
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # the starting weights are public
+            self.network = Network(vocabulary, plan.shape).to(device)
+        self._weights = self.network.trained_weights()
+        self._average = [weight.detach().clone() for weight in self._weights]
+        inner = set(self.network.decoder.parameters())
+        groups = [{"params": [weight], "pace": _DECODER_PACE if weight in inner else 1} for weight in self._weights]
+        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.99))
+        if checkpoint.exists():
+            self._restore()
+
+    def train(self, timelines: Timelines, after_step: Callable[[int], None]) -> dict[str, Tensor]:
+        """The published weights: an average over the last steps, in which part of the noise cancels."""
+        plan, mechanism = self.plan, self.plan.mechanism
+        optimizer = NoisyOptimizer(
+            self._adam,
+            noise_multiplier=mechanism.noise_multiplier,
+            clip_norm=plan.clip_norm,
+            expected_batch=plan.expected_batch,
+        )
+        batcher, random = Batcher(timelines, self.network.featurizer, plan.shape), secure_generator()
+        scale = 8 if self.network.gap_prior.is_cuda else 1
+        windows = max(1, min(128 * scale, _GRADIENT_FLOATS * scale // sum(weight.numel() for weight in self._weights)))
+        saved = time.monotonic()
+        with hired_crew(self.network, plan.clip_norm) as crew:
+            while self.steps_done < mechanism.steps:
+                patients = poisson_sample(len(timelines), mechanism.sample_rate, random)
+                groups = batcher.microbatches(patients, random, positions=2048 * scale, windows=windows)
+                self._set_learning_rate()
+                optimizer.step_on(crew.clipped_sums(batcher, groups))
+                self.steps_done += 1
+                for average, weight in zip(self._average, self._weights, strict=True):
+                    average.lerp_(weight.detach(), 1 / max(1, min(self.steps_done, mechanism.steps / 10)))
+                if time.monotonic() - saved >= CHECKPOINT_SECONDS or self.steps_done == mechanism.steps:
+                    self._save()
+                    saved = time.monotonic()
+                after_step(self.steps_done)
+        trained = [name for name, weight in self.network.named_parameters() if weight.requires_grad]
+        weights = self.network.state_dict() | dict(zip(trained, self._average, strict=True))
+        return {name: weight.cpu() for name, weight in weights.items()}
+
+    def _set_learning_rate(self) -> None:
+        warm_up = (self.steps_done + 1) / 5
+        cool_down = 2 * (1 - self.steps_done / self.plan.mechanism.steps) + 0.05
+        for group in self._adam.param_groups:
+            group["lr"] = self.plan.learning_rate * group["pace"] * min(1, warm_up, cool_down)
+
+    def _save(self) -> None:
+        tensors = {"steps_done": torch.tensor(self.steps_done)}
+        for at, (weight, average) in enumerate(zip(self._weights, self._average, strict=True)):
+            tensors |= {f"{at}.weight": weight.detach(), f"{at}.average": average}
+            tensors |= {f"{at}.{name}": self._adam.state[weight][name] for name in _ADAM_STATE}
+        write_whole(self._checkpoint, safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}))
+
+    def _restore(self) -> None:
+        tensors = read_tensors(self._checkpoint, REMEDY)
+        try:
+            for at, (weight, average) in enumerate(zip(self._weights, self._average, strict=True)):
+                weight.data.copy_(tensors[f"{at}.weight"])
+                average.copy_(tensors[f"{at}.average"])
+            state = {at: {name: tensors[f"{at}.{name}"] for name in _ADAM_STATE} for at in range(len(self._weights))}
+            self._adam.load_state_dict(self._adam.state_dict() | {"state": state})
+            self.steps_done = int(tensors["steps_done"])
+        except (KeyError, RuntimeError):
+            raise InputError(f"{self._checkpoint} does not belong to this run; {REMEDY}.") from None

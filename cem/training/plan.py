@@ -1,0 +1,56 @@
+"""The plan of training. It follows from the settings and the noisy census, never from an exact size or the clock."""
+
+import math
+
+from pydantic import BaseModel, ConfigDict
+
+from cem.model.network import Shape
+from cem.settings import Settings
+from cem.training.batches import MAX_WINDOWS
+from privacy_audit.claim import TRAINING
+from tokenizer.discovery.census import Census
+from tokenizer.privacy.ledger import Ledger, Mechanism, calibrate
+
+_PATIENT_OVERHEAD = 12  # clipping a patient's gradient takes as long as so many events
+_MAX_STEPS = 20_000
+
+
+class Plan(BaseModel):
+    """Sampler, optimizer and accountant all take their rate, noise and steps from the one `mechanism`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    mechanism: Mechanism
+    expected_batch: float
+    clip_norm: float
+    learning_rate: float
+    shape: Shape
+    longest_record: int
+
+
+def make_plan(settings: Settings, census: Census, ledger: Ledger) -> Plan:
+    patients = census.patients
+    shape = Shape(
+        width=settings.width or (32 if patients < 2000 else 64 if patients < 200_000 else 128),
+        layers=settings.layers or (1 if patients < 2000 else 2 if patients < 200_000 else 4),
+        context=settings.context,
+    )
+    sample_rate = settings.sample_rate or round(min(0.5, max(1e-4, 3.5 / math.sqrt(patients))), 4)
+    length = census.mean_length(at_most=MAX_WINDOWS * shape.context)
+    epochs = min(settings.max_epochs, settings.max_events / (patients * (length + _PATIENT_OVERHEAD)))
+    steps = min(math.ceil(epochs / sample_rate), _MAX_STEPS)
+    if settings.no_privacy:
+        mechanism = Mechanism(name=TRAINING, noise_multiplier=0, sample_rate=sample_rate, steps=steps)
+    else:
+        mechanism = calibrate(
+            ledger, name=TRAINING, sample_rate=sample_rate, steps=steps, epsilon=settings.epsilon, delta=settings.delta
+        )
+    return Plan(
+        mechanism=mechanism,
+        expected_batch=sample_rate * patients,
+        # Near the norm of a typical patient's gradient. Far below it, long records would count for too little.
+        clip_norm=8 * math.sqrt(length),
+        learning_rate=settings.learning_rate,
+        shape=shape,
+        longest_record=int(min(max(16 * max(census.lengths), 500), 50_000)),
+    )

@@ -1,0 +1,82 @@
+"""Puts one patient's resources together: the Patient, the encounters, and each event linked to its own."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import groupby
+from operator import attrgetter
+
+import polars as pl
+
+from expand.codes import BLOOD_PRESSURE_PANEL, DIASTOLIC, SYSTOLIC, Json, concept, hl7_coding
+from expand.identities import Identities, reference, resource
+from expand.resources import BUILDERS, Event, Setting, blood_pressure
+from tokenizer.events import ENCOUNTER_CLASSES, SEX_CODES, Kind
+
+_GENDERS = {code: gender for gender, code in SEX_CODES.items()}
+_INPATIENT_CLASSES = ("IMP", "ACUTE", "NONAC", "OBSENC", "SS")
+_ORDERS_STAY_ACTIVE = timedelta(days=90)
+
+
+def charts(events: pl.DataFrame, identities: Identities) -> Iterator[list[Json]]:
+    """Each patient's resources, each after those that it refers to. `events` is as the codec decodes it."""
+    for _, own in groupby(map(Event._make, events.iter_rows()), key=attrgetter("subject_id")):
+        sex, birth, *history = own
+        yield _Chart(sex, birth, history, identities).resources
+
+
+def _stamp(time: datetime) -> str:
+    return f"{time.isoformat(timespec='seconds')}+00:00"
+
+
+class _Chart:
+    def __init__(self, sex: Event, birth: Event, history: list[Event], identities: Identities) -> None:
+        self._identities = identities
+        self._last = history[-1] if history else birth
+        died = _stamp(self._last.time) if self._last.kind == Kind.DEATH else None
+        self._patient = identities.patient(sex.subject_id, _GENDERS[sex.code], birth.time.date(), died)
+        self._open: dict[str, Json] = {}  # by class, in the order of their starts
+        self.resources = [self._patient]
+        for _, instant in groupby(history, key=attrgetter("time")):
+            self._add_instant(list(instant))
+
+    def _add(self, resource_type: str, fields: Json) -> Json:
+        self.resources.append(resource(resource_type, f"{self._patient['id']}-{len(self.resources)}", **fields))
+        return self.resources[-1]
+
+    def _add_instant(self, events: list[Event]) -> None:
+        observed = [event for event in events if event.kind == Kind.OBSERVATION]
+        readings = [[event for event in observed if event.code in codes] for codes in (SYSTOLIC, DIASTOLIC)]
+        panel = readings[0] + readings[1] if all(readings) else []
+        for event in events:
+            if event.kind == Kind.ENCOUNTER_START:
+                self._open[event.code] = self._add("Encounter", self._encounter(event))
+            elif event.kind == Kind.ENCOUNTER_END:
+                self._open.pop(event.code)["period"]["end"] = _stamp(event.time)
+            elif panel and event.kind == Kind.OBSERVATION and (event in panel or event.code == BLOOD_PRESSURE_PANEL):
+                if event is panel[0]:
+                    self._add("Observation", blood_pressure(panel, self._setting(event)))
+            elif event.kind != Kind.DEATH:
+                resource_type, build = BUILDERS[event.kind]
+                self._add(resource_type, build(event, self._setting(event)))
+
+    def _encounter(self, start: Event) -> Json:
+        return {
+            "status": "finished",
+            "class": hl7_coding("v3-ActCode", start.code) | {"display": ENCOUNTER_CLASSES[start.code]},
+            "type": [concept(start.qualifier, start.qualifier_display)] if start.qualifier else None,
+            "subject": reference(self._patient),
+            "participant": [{"individual": self._identities.any_practitioner()}],
+            "period": {"start": _stamp(start.time)},
+            "serviceProvider": reference(self._identities.organization),
+        }
+
+    def _setting(self, event: Event) -> Setting:
+        latest = next(reversed(self._open.values()), None)
+        return Setting(
+            patient=reference(self._patient),
+            encounter=reference(latest) if latest else None,
+            practitioner=latest["participant"][0]["individual"] if latest else self._patient["generalPractitioner"][0],
+            time=_stamp(event.time),
+            is_inpatient=any(name in self._open for name in _INPATIENT_CLASSES),
+            is_current=self._last.kind != Kind.DEATH and self._last.time - event.time <= _ORDERS_STAY_ACTIVE,
+        )

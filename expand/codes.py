@@ -1,0 +1,58 @@
+"""Codings and quantities as FHIR spells them."""
+
+from typing import Any
+
+from tokenizer.systems import split_code
+from tokenizer.units import is_ucum
+
+Json = dict[str, Any]
+
+_HL7 = "http://terminology.hl7.org/CodeSystem/"
+BLOOD_PRESSURE_PANEL = "LOINC/85354-9"
+SYSTOLIC = {f"LOINC/{code}" for code in ("8480-6", "76534-7", "76215-3")}
+DIASTOLIC = {f"LOINC/{code}" for code in ("8462-4", "76535-4", "76213-8")}
+
+# For extracts that state no category. Whatever is not listed counts as a laboratory result.
+_LOINC_BY_CATEGORY = {
+    "vital-signs": "8867-4 9279-1 8310-5 8331-1 8302-2 29463-7 3141-9 39156-5 9843-4 2708-6 59408-5 8478-0 76536-2 "
+    "76214-6 85354-9 55284-4 3150-0 3151-8 72514-3",
+    "exam": "9269-2 9267-6 9268-4 9270-0 9187-6",
+    "social-history": "72166-2",
+}
+_CATEGORIES = {f"LOINC/{code}": name for name, codes in _LOINC_BY_CATEGORY.items() for code in codes.split()}
+_CATEGORIES |= dict.fromkeys(SYSTOLIC | DIASTOLIC, "vital-signs")
+
+SYNTHETIC = {
+    "security": [{"system": f"{_HL7}v3-ActReason", "code": "HTEST", "display": "test health data"}],
+    "tag": [{"system": "urn:cem:tags", "code": "synthetic", "display": "Synthetic data, about no real person"}],
+}
+
+
+def hl7_coding(system: str, code: str) -> Json:
+    return {"system": _HL7 + system, "code": code}
+
+
+def hl7_concept(system: str, code: str) -> Json:
+    return {"coding": [hl7_coding(system, code)]}
+
+
+def concept(spelled: str, display: str | None) -> Json:
+    parts = split_code(spelled)
+    if parts.address is None:
+        return {"text": parts.code}
+    coding = {"system": parts.address, "code": parts.code} | ({"display": display} if display else {})
+    return {"coding": [coding], "text": display or parts.code}
+
+
+def observation_category(code: str, stated: str | None) -> Json:
+    return hl7_concept("observation-category", stated or _CATEGORIES.get(code, "laboratory"))
+
+
+def quantity(value: float, unit: str | None) -> Json:
+    """A unit is claimed to be UCUM only if it is."""
+    written: Json = {"value": int(value) if value.is_integer() else value}
+    if unit:
+        written["unit"] = unit
+    if unit and is_ucum(unit):
+        written |= {"system": "http://unitsofmeasure.org", "code": unit}
+    return written

@@ -1,0 +1,93 @@
+"""Writes a cohort as transaction bundles, bulk NDJSON or MEDS, one batch of patients at a time."""
+
+from collections.abc import Callable, Iterable
+from io import BytesIO
+from itertools import chain
+from pathlib import Path
+
+import orjson
+import polars as pl
+
+from expand.charts import charts
+from expand.codes import Json
+from expand.identities import Identities
+from expand.validate import Validator
+from tokenizer.events import CLINICAL_KINDS, ENCOUNTER_KINDS, of_kind
+
+Writer = Callable[[Path, Iterable[pl.DataFrame], Identities, Validator], None]
+
+
+def _write_bundles(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+    (cohort / "fhir").mkdir()
+    # The benchmarks' loaders look for Synthea's names for the two shared files.
+    shared = [
+        ("hospitalInformation0", [identities.organization]),
+        ("practitionerInformation0", identities.practitioners),
+    ]
+    patients = ((chart[0]["id"], chart) for events in batches for chart in charts(events, identities))
+    for name, resources in chain(shared, patients):
+        validator.check(resources)
+        bundle = {
+            "resourceType": "Bundle",
+            "type": "transaction",
+            "entry": [_entry(resource) for resource in resources],
+        }
+        (cohort / "fhir" / f"{name}.json").write_bytes(orjson.dumps(bundle, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _entry(resource: Json) -> Json:
+    address = f"{resource['resourceType']}/{resource['id']}"
+    # With a RESTful fullUrl, the plain `Type/id` references resolve inside the bundle too.
+    return {
+        "fullUrl": f"http://cem.example/fhir/{address}",
+        "resource": resource,
+        "request": {"method": "PUT", "url": address},
+    }
+
+
+def _write_ndjson(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+    (cohort / "ndjson").mkdir()
+    groups = (chain.from_iterable(charts(events, identities)) for events in batches)
+    for resources in map(list, chain([[identities.organization, *identities.practitioners]], groups)):
+        validator.check(resources)
+        for name in {resource["resourceType"] for resource in resources}:
+            with (cohort / "ndjson" / f"{name}.ndjson").open("ab") as file:
+                file.writelines(
+                    orjson.dumps(r, option=orjson.OPT_APPEND_NEWLINE) for r in resources if r["resourceType"] == name
+                )
+
+
+def _write_meds(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+    data, metadata = cohort / "meds" / "data", cohort / "meds" / "metadata"
+    data.mkdir(parents=True)
+    metadata.mkdir()
+    kind, codes = pl.col("kind").cast(pl.String), []
+    for number, events in enumerate(batches):
+        events = events.with_columns(
+            code=pl.when(of_kind(*ENCOUNTER_KINDS))
+            .then(kind.str.to_uppercase() + "//" + pl.col("code"))
+            .otherwise("code"),
+            kind=pl.when(of_kind(*CLINICAL_KINDS)).then(kind),
+        )
+        codes.append(events.select("code", description="display").unique())
+        shard = events.select(
+            pl.col("subject_id").str.strip_prefix("S").cast(pl.Int64),
+            "time",
+            "code",
+            pl.col("numeric_value").cast(pl.Float32),
+            *("unit", "kind", "category", "qualifier", "qualifier_display"),
+        )
+        _write_parquet(shard, data / f"{number}.parquet")
+    described = pl.concat(codes).group_by("code").agg(pl.col("description").min()).sort("code")
+    _write_parquet(described.with_columns(parent_codes=pl.lit(None, pl.List(pl.String))), metadata / "codes.parquet")
+    about = {"dataset_name": "Synthetic patients", "etl_name": "cem", "meds_version": "0.4.1"}
+    (metadata / "dataset.json").write_bytes(orjson.dumps(about, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _write_parquet(table: pl.DataFrame, path: Path) -> None:
+    # Through memory, so that a full disk is an OSError like any other.
+    table.write_parquet(buffer := BytesIO())
+    path.write_bytes(buffer.getbuffer())
+
+
+WRITERS: dict[str, Writer] = {"bundles": _write_bundles, "ndjson": _write_ndjson, "meds": _write_meds}

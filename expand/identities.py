@@ -1,0 +1,96 @@
+"""Invented people and the hospital that they visit. Nothing here has seen the extract."""
+
+from datetime import date
+
+from faker import Faker
+
+from expand.codes import SYNTHETIC, Json, hl7_concept
+
+MAX_PATIENTS = 1_000_000
+_PRACTITIONERS = 12
+
+
+def resource(resource_type: str, resource_id: str, **fields: object) -> Json:
+    filled = {name: value for name, value in fields.items() if value is not None}
+    return {"resourceType": resource_type, "id": resource_id, "meta": SYNTHETIC, **filled}
+
+
+def reference(target: Json) -> Json:
+    return {"reference": f"{target['resourceType']}/{target['id']}"}
+
+
+class Identities:
+    """`cohort_key` seeds the names and starts every id, so that two cohorts can share a server."""
+
+    def __init__(self, cohort_key: int) -> None:
+        self._prefix = f"S{cohort_key % 10**10:010d}"
+        self._faker = Faker("en_US")
+        self._faker.seed_instance(cohort_key)
+        self.organization = resource(
+            "Organization",
+            f"{self._prefix}-hospital",
+            active=True,
+            type=[hl7_concept("organization-type", "prov")],
+            name=f"{self._faker.last_name()} Synthetic Hospital",
+            telecom=[self._phone("work")],
+            address=[self._address("work")],
+        )
+        self.practitioners = [self._practitioner(number) for number in range(_PRACTITIONERS)]
+
+    def record_number(self, index: int) -> str:
+        return f"{self._prefix}{index:06d}"
+
+    def any_practitioner(self) -> Json:
+        return reference(self._faker.random.choice(self.practitioners))
+
+    def patient(self, record_number: str, gender: str, born: date, died: str | None) -> Json:
+        return resource(
+            "Patient",
+            record_number,
+            identifier=[
+                {"use": "usual", "type": hl7_concept("v2-0203", "MR"), "system": "urn:cem:mrn", "value": record_number}
+            ],
+            active=died is None,
+            name=[self._name(gender)],
+            telecom=[self._phone("home")],
+            gender=gender,
+            birthDate=born.isoformat(),
+            deceasedDateTime=died,
+            address=[self._address("home")],
+            generalPractitioner=[self.any_practitioner()],
+            managingOrganization=reference(self.organization),
+        )
+
+    def _practitioner(self, number: int) -> Json:
+        gender = ("female", "male")[number % 2]
+        name = self._name(gender) | {"prefix": ["Dr."]}
+        return resource(
+            "Practitioner",
+            f"{self._prefix}-doctor-{number}",
+            active=True,
+            name=[name],
+            gender=gender,
+            telecom=[self._phone("work")],
+        )
+
+    def _name(self, gender: str) -> Json:
+        given = {"female": self._faker.first_name_female, "male": self._faker.first_name_male}.get(
+            gender, self._faker.first_name
+        )
+        return {"use": "official", "family": self._faker.last_name(), "given": [given()]}
+
+    def _phone(self, use: str) -> Json:
+        # Only 555-0100 to 555-0199 are set aside for fiction; Faker's own numbers can be real.
+        area = self._faker.random.choice((202, 212, 312, 415, 503, 617, 702, 808))
+        return {"system": "phone", "value": f"{area}-555-01{self._faker.random.randrange(100):02d}", "use": use}
+
+    def _address(self, use: str) -> Json:
+        state = self._faker.state_abbr(include_territories=False, include_freely_associated_states=False)
+        return {
+            "use": use,
+            "line": [self._faker.street_address()],
+            "city": self._faker.city(),
+            "state": state,
+            "postalCode": self._faker.zipcode_in_state(state),
+            "country": "US",
+        }

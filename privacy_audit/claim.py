@@ -1,0 +1,44 @@
+"""The privacy claim that travels with a model and its cohorts as `privacy.json`, and the checks that it is true."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from privacy_audit.check import Check
+from tokenizer.errors import InputError
+from tokenizer.privacy.ledger import Ledger, Mechanism, total_epsilon
+
+TRAINING = "training"
+
+
+class Claim(BaseModel):
+    """`epsilon` is null for a run without privacy."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    epsilon: Annotated[float, Field(gt=0)] | None
+    delta: Annotated[float, Field(gt=0, lt=1)]
+    accountant: Literal["prv"] = "prv"
+    mechanisms: tuple[Mechanism, ...]
+
+    @staticmethod
+    def of(ledger: Ledger, *, delta: float) -> "Claim":
+        epsilon = total_epsilon(ledger, delta=delta)
+        return Claim(epsilon=epsilon if math.isfinite(epsilon) else None, delta=delta, mechanisms=tuple(ledger))
+
+
+def check_claim(claim: Claim) -> list[Check]:
+    noisy = all(mechanism.noise_multiplier > 0 for mechanism in claim.mechanisms)
+    private = claim.epsilon is not None and noisy and any(mechanism.name == TRAINING for mechanism in claim.mechanisms)
+    try:
+        epsilon = total_epsilon(claim.mechanisms, delta=claim.delta) if private else math.inf
+    except InputError:
+        epsilon = math.inf
+    # The slack is for another machine's floating point, and far below the accountant's own margin.
+    recomputes = claim.epsilon is not None and epsilon <= claim.epsilon + 1e-4
+    return [
+        Check("private", private, "every mechanism added noise" if private else "the run was made without privacy"),
+        Check("ledger", recomputes, f"the mechanisms add up to epsilon {epsilon:.3f} at delta {claim.delta:g}"),
+    ]

@@ -1,0 +1,75 @@
+"""The records that seal a model and a cohort. They show that files changed; they are not signatures."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import orjson
+from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
+
+from privacy_audit.check import Check
+from tokenizer.errors import InputError
+
+Stored = TypeVar("Stored", bound=BaseModel)
+CLAIM_FILE, VERDICT_FILE, RELEASE_FILE = "privacy.json", "verdict.json", "release.json"
+_LEFT_BY_FILE_MANAGERS = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+class Verdict(BaseModel):
+    """Beside a model: the audit's one bit, and the SHA-256 of every other file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    verdict: Literal["passed", "refused"]
+    files: dict[str, str]
+
+
+class Release(Verdict):
+    """Beside a cohort."""
+
+    epsilon: float
+    delta: float
+    seed: int
+    now: AwareDatetime
+
+
+def hash_files(folder: Path, *, seal: str) -> dict[str, str]:
+    paths = (path for path in folder.rglob("*") if not path.is_dir() and path.name not in _LEFT_BY_FILE_MANAGERS)
+    named = {path.relative_to(folder).as_posix(): path for path in paths if path != folder / seal}
+    return {
+        name: hashlib.sha256(read_bytes(named[name], "copy the folder again")).hexdigest() for name in sorted(named)
+    }
+
+
+def check_seal(folder: Path, verdict: Verdict, *, seal: str) -> list[Check]:
+    found = hash_files(folder, seal=seal)
+    differing = sorted({name for name, _ in found.items() ^ verdict.files.items()})
+    detail = (
+        f"{folder / differing[0]} was changed, added or removed" if differing else f"{len(found):,} files match {seal}"
+    )
+    return [
+        Check("verdict", verdict.verdict == "passed", f"{seal} says {verdict.verdict}"),
+        Check("files", not differing, detail),
+    ]
+
+
+def read_bytes(path: Path, remedy: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); {remedy}.") from None
+
+
+def read_stored(path: Path, stored_as: type[Stored], remedy: str) -> Stored:
+    try:
+        document = orjson.loads(read_bytes(path, remedy))
+        if document["format_version"] > stored_as.model_fields["format_version"].default:
+            raise InputError(f"{path} was written by a newer cem; upgrade to open it.")
+        return stored_as.model_validate(document)
+    except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; {remedy}.") from None
+
+
+def to_bytes(stored: BaseModel) -> bytes:
+    return stored.model_dump_json(indent=1).encode() + b"\n"
