@@ -90,9 +90,8 @@ def sample(
     """Sample synthetic patients from a model, and release them if they pass the check."""
     with _on_interrupt("Stopped; nothing was written."):
         cohort = api.sample(n, run=run, out=out, seed=seed, now=now, format=format, progress=True)
-    print(
-        f"Released {cohort.patients:,} synthetic patients at epsilon {cohort.epsilon:.2f}, delta {cohort.delta:g}: {cohort.path}"
-    )
+    budget = f"epsilon {cohort.epsilon:.2f}, delta {cohort.delta:g}"
+    print(f"Released {cohort.patients:,} synthetic patients at {budget}: {cohort.path}")
 
 
 @app.command()

@@ -17,11 +17,11 @@ from cem.model.features import CLOCK_FEATURES, FACT_FEATURES, RECENCY_KNOTS, Fea
 from tokenizer.grids import GAP_BINS
 from tokenizer.vocabulary import END_OF_RECORD, Vocabulary
 
-import os
-
-T = lambda k, d: float(os.environ.get(k, d))
 HEAD_WIDTH = 16
 _FORBIDDEN = -1e9
+# Adam moves every weight about as far, noise included, so a wide input is scaled down to keep its sum steady.
+_STATE_GAIN, _RESULT_GAIN, _VALUE_GAIN, _CARRY_GAIN = 0.25, 0.5, 0.3, 0.5
+_COMMON_SHARE = 0.02  # of its kind's events: a token this common gets the code head's full reach
 
 
 class Shape(BaseModel):
@@ -66,7 +66,7 @@ class Network(nn.Module):
         self.carry_out = nn.Embedding(len(RECENCY_KNOTS) + 2, 2)
         self.value_out = nn.Embedding(int(self.featurizer.valued.sum()) + 1, width + self.measured + 4)
         for layer in (self.token_in, self.gap_in, self.next_gap_in):
-            nn.init.normal_(layer.weight, std=T("ES", 0.5))
+            nn.init.normal_(layer.weight, std=0.5)
         for head in (self.gap_out, self.code_out, self.kind_out, self.recency_out, self.carry_out, self.value_out):
             for weight in head.parameters():
                 nn.init.zeros_(weight)
@@ -79,11 +79,11 @@ class Network(nn.Module):
     def first_weights(self) -> list[Tensor]:
         """Those of the layers that read data. A backward pass that reaches them has passed every layer."""
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Embedding)]
-        return [layer.weight for layer in (*layers, self.facts_in, self.next_clock_in)]
+        return [*(layer.weight for layer in layers), self.facts_in.weight, self.next_clock_in.weight]
 
     def embed(self, inputs: Inputs) -> Tensor:
         embedded: Tensor = self.token_in(inputs.token) + self.gap_in(inputs.gap)
-        return embedded + self.facts_in(torch.cat([inputs.facts, inputs.results * T("RS", 0.5)], -1))
+        return embedded + self.facts_in(torch.cat([inputs.facts, inputs.results * _RESULT_GAIN], -1))
 
     def read(self, embedded: Tensor, cache: Any = None) -> Tensor:
         """The state after each event. Padding goes at the end, where causal attention never sees it."""
@@ -95,23 +95,21 @@ class Network(nn.Module):
     def gap_logits(self, hidden: Tensor, inputs: Inputs, allowed: Tensor) -> Tensor:
         clock = inputs.facts[..., :CLOCK_FEATURES]
         logits: Tensor = (
-            self.gap_out(torch.cat([hidden * T("HS", 0.25), clock], -1)) + self.gap_prior[clock[..., -1].long()]
+            self.gap_out(torch.cat([hidden * _STATE_GAIN, clock], -1)) + self.gap_prior[clock[..., -1].long()]
         )
         return logits.masked_fill(~allowed, _FORBIDDEN)
 
     def after_gap(self, hidden: Tensor, upcoming: Upcoming) -> Tensor:
         state = hidden + self.next_gap_in(upcoming.gap) + self.next_clock_in(upcoming.clock)
         mixed: Tensor = state + silu(self.mix(state))
-        return mixed * T("HS", 0.25)
+        return mixed * _STATE_GAIN
 
     def code_logits(self, state: Tensor, inputs: Inputs, upcoming: Upcoming) -> Tensor:
         """Each token gets a chance of occurring at this instant; the next one is the first in order that does."""
         by_kind = self.kind_out(torch.cat([state, upcoming.clock, inputs.results[..., : self.measured]], -1))
         odds = self.code_out(state) * self.reach + by_kind[..., self.kind] + self.code_prior[upcoming.situation]
-        odds = odds.index_add(-1, self.tracked, self.recency_out(_recency_bins(upcoming.since))[..., 0] * T("RC", 1))
+        odds = odds.index_add(-1, self.tracked, self.recency_out(_recency_bins(upcoming.since))[..., 0])
         odds = odds.masked_fill(~upcoming.allowed, _FORBIDDEN)
-        if not T("HAZ", 1):
-            return odds
         return odds + logsigmoid(-odds).cumsum(-1)
 
     def value_distribution(
@@ -122,13 +120,13 @@ class Network(nn.Module):
         own = self.tracked_slot[token].unsqueeze(-1)
         last = nn.functional.pad(results, (0, 1)).gather(-1, self.result_slot[token].unsqueeze(-1))[..., 0]
         since = nn.functional.pad(upcoming.since, (0, 1), value=torch.nan).gather(-1, own)[..., 0]
-        carry, narrowing = (self.carry_out(_recency_bins(since)) * T("CC", 0.5)).unbind(-1)
-        weights = self.value_out(self.value_slot[token]) * T("VS", 0.3)
+        carry, narrowing = (self.carry_out(_recency_bins(since)) * _CARRY_GAIN).unbind(-1)
+        weights = self.value_out(self.value_slot[token]) * _VALUE_GAIN
         shift, own_carry, spread, own_narrowing = weights[..., -4:].unbind(-1)
         mean = (
             shift
             + (0.5 + carry + own_carry) * last
-            + (weights[..., :-4] * torch.cat([state * T("VH", 1), results * T("VR", 0.5)], -1)).sum(-1)
+            + (weights[..., :-4] * torch.cat([state, results * _RESULT_GAIN], -1)).sum(-1)
         )
         log_spread = spread + (narrowing + own_narrowing - 0.15) * ~since.isnan()
         return mean, log_spread.clamp(-3, 0.5)
@@ -146,7 +144,7 @@ def _decoder(shape: Shape) -> nn.Module:
         num_hidden_layers=shape.layers,
         num_attention_heads=shape.width // HEAD_WIDTH,
         max_position_embeddings=shape.context,
-        initializer_range=shape.width**-0.5 * T("IR", 0.5),
+        initializer_range=shape.width**-0.5 / 2,
     )
     decoder: nn.Module = LlamaModel(config)
     del decoder.embed_tokens  # unused, and Opacus expects a gradient for every weight
@@ -171,7 +169,7 @@ def _fixed_tables(vocabulary: Vocabulary, featurizer: Featurizer) -> dict[str, n
         "gap_prior": np.log(np.array(vocabulary.rates.gaps) + 1e-12).astype(np.float32),
         "code_prior": np.log(chance).astype(np.float32),
         # Noise moves a rare token's weights as far as a common one's, with less to pull them back.
-        "reach": np.clip((within_kind / T("RF", 0.02)) ** T("RP", 0.5), 0.05, 1).astype(np.float32),
+        "reach": np.clip(np.sqrt(within_kind / _COMMON_SHARE), 0.05, 1).astype(np.float32),
         "kind": kind,
         "tracked": tracked,
         "tracked_slot": slots(tracked),

@@ -31,7 +31,7 @@ _EPSILON_UPDATES = 25
 
 
 class Preparation(BaseModel):
-    """All that is drawn before training. It is stored in one piece, before any of it is shown, and never drawn again."""
+    """All that is drawn before training. It is stored whole before any of it is shown, and never drawn again."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -21,13 +21,13 @@ def describe_shortfalls(events: pl.DataFrame, vocabulary: Vocabulary, budget: Bu
     yield from _unused_public_codes(clinical, vocabulary)
     if budget.private and patients < _FEW_PATIENTS:
         yield (
-            f"With {patients:,} training patients, noise hides most of what there is to learn: the samples will be valid "
-            "FHIR with little clinical signal. Several thousand patients are needed for that."
+            f"With {patients:,} training patients, noise hides most of what there is to learn: the samples will be "
+            "valid FHIR with little clinical signal. Several thousand patients are needed for that."
         )
     if flagged:
-        yield f"{flagged:,} entries of the vocabulary looked like identifiers; their texts, or the entries, were dropped."
+        yield f"{flagged:,} vocabulary entries looked like identifiers; their texts, or the entries, were dropped."
     if (unborn := patients - events.filter(of_kind(Kind.BIRTH)).height) > patients * (1 - _ENOUGH):
-        yield f"{unborn:,} training patients have no birth date; as many of the samples get an invented age that means nothing."
+        yield f"{unborn:,} training patients have no birth date; as many samples get an invented, meaningless age."
     if budget.private and budget.delta * patients >= 1:
         yield f"Delta should be well under one over the number of patients, which is {1 / patients:.1g}; lower --delta."
 
@@ -44,9 +44,8 @@ def _lost_codes(clinical: pl.DataFrame, vocabulary: Vocabulary, budget: Budget, 
     sharing = budget.patients_for_a_code(typical)
     # The share of patients who have the code at which the commonest codes make up enough of the events.
     usage = clinical.group_by("kind", "code").agg(pl.len(), share=pl.col("subject_id").n_unique() / patients)
-    share = usage.sort("share", descending=True).filter(pl.col("len").cum_sum() >= _ENOUGH * clinical.height)["share"][
-        0
-    ]
+    usage = usage.sort("share", descending=True)
+    share = usage.filter(pl.col("len").cum_sum() >= _ENOUGH * clinical.height)["share"][0]
     lost = (
         f"Only {kept:.0%} of the clinical events have a code that survived, so the samples will lack the rest."
         if kept
@@ -54,8 +53,8 @@ def _lost_codes(clinical: pl.DataFrame, vocabulary: Vocabulary, budget: Budget, 
     )
     needed = max(sharing / share, 2 * patients)
     yield (
-        f"{lost} A code needs about {_roughly(sharing)} patients who have it. Keeping most events would take an extract "
-        f"of about {_roughly(needed)} patients, or a published dictionary given as --public-codes."
+        f"{lost} A code needs about {_roughly(sharing)} patients who have it. Keeping most events would take an "
+        f"extract of about {_roughly(needed)} patients, or a published dictionary given as --public-codes."
     )
 
 
@@ -66,8 +65,8 @@ def _lost_values(clinical: pl.DataFrame, vocabulary: Vocabulary) -> Iterator[str
     valued = {t.code for t in tokens if t.scale or (t.qualifier and t.kind is Kind.OBSERVATION)}
     if empty := len(wanting - valued):
         yield (
-            f"{empty:,} codes will come without a result or dose, because they had none or too few. More patients help, "
-            "as do the columns unit, low and high in --public-codes."
+            f"{empty:,} codes will come without a result or dose, because they had none or too few. More patients "
+            "help, as do the columns unit, low and high in --public-codes."
         )
 
 

@@ -27,7 +27,8 @@ class Microbatch(NamedTuple):
     owner: Tensor  # each window's patient, counted from zero
 
     def to(self, device: torch.device) -> "Microbatch":
-        inputs, upcoming = (type(group)(*(part.to(device) for part in group)) for group in (self.inputs, self.upcoming))
+        inputs = Inputs(*(part.to(device) for part in self.inputs))
+        upcoming = Upcoming(*(part.to(device) for part in self.upcoming))
         return Microbatch(inputs, self.allowed_gaps.to(device), upcoming, *(part.to(device) for part in self[3:]))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cem.model.network import Network, T
+from cem.model.network import Network
 from cem.training.batches import Microbatch
 
 
@@ -16,14 +16,8 @@ def window_losses(network: Network, batch: Microbatch) -> Tensor:
     mean, log_spread = network.value_distribution(state, inputs, upcoming, batch.token)
     distance = (batch.score.nan_to_num(0) - mean) * torch.exp(-log_spread)
     value = (distance.square() / 2 + log_spread) * ~batch.score.isnan()
-    # Whether a record goes on, ends or ends in death is decided once in many events, and would drown in the noise.
-    outside = inputs.facts[..., CLOCK_FEATURES - 1] == 0
-    weight = batch.weight * torch.where(outside, T("OW", 1), 1)
-    return ((gap + code + value * T("VW", 1)) * weight).sum(1)
+    return ((gap + code + value) * batch.weight).sum(1)
 
 
 def _surprise(logits: Tensor, target: Tensor) -> Tensor:
     return -logits.log_softmax(-1).gather(-1, target.unsqueeze(-1)).squeeze(-1)
-
-
-from cem.model.features import CLOCK_FEATURES

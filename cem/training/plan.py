@@ -32,7 +32,7 @@ def make_plan(settings: Settings, census: Census, ledger: Ledger) -> Plan:
     patients = census.patients
     shape = Shape(
         width=settings.width or (32 if patients < 2000 else 64 if patients < 200_000 else 128),
-        layers=settings.layers or (1 if patients < 2000 else 2 if patients < 200_000 else 4),
+        layers=settings.layers or (1 if patients < 20_000 else 2 if patients < 200_000 else 4),
         context=settings.context,
     )
     sample_rate = settings.sample_rate or round(min(0.5, max(1e-4, 3.5 / math.sqrt(patients))), 4)

@@ -9,7 +9,7 @@ from tokenizer.vocabulary import Floats
 
 ZERO = 1e-4  # smaller values count as zero
 _POWERS = 10.0 ** np.arange(-4, 8)
-DECADES = np.concatenate([-_POWERS[::-1], _POWERS])
+DECADES: Floats = np.concatenate([-_POWERS[::-1], _POWERS])
 _MOST_CELLS = 40
 _SCORE_PER_CELL = 4
 _THINNING = np.array([2, 5, 15, 30])

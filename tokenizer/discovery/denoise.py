@@ -1,6 +1,5 @@
 """Tells counts from noise in a released histogram. This is post-processing and spends nothing."""
 
-import numpy as np
 from scipy.ndimage import binary_propagation
 from scipy.stats import norm
 
