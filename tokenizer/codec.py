@@ -38,9 +38,8 @@ class Timelines:
 
     def opened(self, grammar: Grammar) -> Ints:
         """The encounters that are open after each row."""
-        toggled = np.bitwise_xor.accumulate(grammar.toggles[self.token])
-        opened: Ints = toggled ^ toggled[self.offsets[:-1]][self.patient_of_row()]
-        return opened
+        toggled: Ints = np.bitwise_xor.accumulate(grammar.toggles[self.token])
+        return toggled ^ toggled[self.offsets[:-1]][self.patient_of_row()]
 
 
 def encode(events: pl.DataFrame, tokens: Sequence[Token], random: np.random.Generator) -> Timelines:

@@ -1,0 +1,95 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+from builders import observation, patient, write_meds
+
+LINES = "".join(json.dumps(r) + "\n" for r in (patient(name=[{"family": "Quill"}]), observation(valueString="Quill")))
+
+
+def assert_one_sentence(outcome, naming):
+    """Exit 2, and a last line with the file, then a remedy after a semicolon."""
+    *progress, sentence = outcome.err.splitlines()
+    assert outcome.status == 2 and not outcome.out and len(progress) <= 1
+    assert naming in sentence and "; " in sentence and sentence.endswith(".") and ". " not in sentence
+    assert "Quill" not in outcome.err
+
+
+@pytest.mark.parametrize("command", ["inspect", "train"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("", None),
+        ("cut.ndjson", LINES[:-6].encode()),
+        ("cut.ndjson.gz", gzip.compress(LINES.encode())[:-20]),
+        ("cut.json", json.dumps({"resourceType": "Bundle", "entry": [LINES]}, indent=1)[:-20].encode()),
+        ("other.json", b'{"name": "Quill"}'),
+        ("empty.json", b""),
+        ("notes.txt", b"Quill"),
+        ("wide.ndjson", LINES.encode("utf-16")),
+        ("deep.json", b"[" * 100_000),
+        ("other.parquet", b"Quill"),
+    ],
+)
+def test_a_bad_extract(cli, tmp_path, command, name, content):
+    (tmp_path / "extract").mkdir()
+    if name:
+        (tmp_path / "extract" / name).write_bytes(content)
+    assert_one_sentence(cli(command, "extract"), name or "extract")
+    assert not (tmp_path / "cem-run").exists()
+
+
+def test_a_truncated_table(cli, tmp_path):
+    shard = write_meds(tmp_path / "meds", [(1, 0, "Quill", None)]) / "data" / "0.parquet"
+    shard.write_bytes(shard.read_bytes()[:-30])
+    assert_one_sentence(cli("train", "meds"), "0.parquet")
+
+
+@pytest.mark.parametrize("text", ["epsilon = -1", "epsilon = nan", "epoch = 3", "width = 17", "width =", "no_privacy = true"])
+def test_a_bad_setting(cli, small_extract, tmp_path, text):
+    (tmp_path / "mine.toml").write_text(text)
+    assert_one_sentence(cli("train", small_extract, "--config", "mine.toml"), "mine.toml")
+
+
+@pytest.mark.parametrize("flag", [("--epsilon", 0), ("--epsilon", "inf"), ("--delta", 0.5)])
+def test_a_bad_budget(cli, small_extract, flag):
+    assert_one_sentence(cli("train", small_extract, *flag), flag[0])
+
+
+@pytest.mark.parametrize("flag", [("--n", 0), ("--seed", -1), ("--now", "noon"), ("--now", "0001-01-01")])
+def test_a_bad_sampling_flag(cli, run, flag):
+    assert_one_sentence(cli("sample", "--run", run, *flag), flag[0])
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "config.json", "vocabulary.json", "privacy.json", "verdict.json"])
+def test_a_damaged_model(cli, model_copy, name):
+    path = model_copy / name
+    path.write_bytes(path.read_bytes()[:-40])
+    assert_one_sentence(cli("sample", "--run", model_copy), name)
+    path.unlink()
+    assert_one_sentence(cli("sample", "--run", model_copy), name)
+
+
+def test_a_model_from_a_newer_version(cli, model_copy):
+    (model_copy / "config.json").write_text('{"format_version": 999}')
+    assert "upgrade" in cli("sample", "--run", model_copy).err
+
+
+def test_sampling_before_training(cli):
+    assert_one_sentence(cli("sample"), "cem-run")
+
+
+def test_inspect_prints_one_object(cli, small_extract):
+    found = json.loads(cli("inspect", small_extract, "--json").out)
+    assert (found["patients"], found["skipped"], len(found["fingerprint"])) == (100, {}, 64)
+    assert found["events"] == sum(found["kinds"].values()) > 1000
+    assert "private" in cli("inspect", small_extract).out
+
+
+def test_help_loads_no_heavy_library():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "cem", "--help"], capture_output=True, text=True)
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "train" in done.stdout and "typer" in loaded
+    assert loaded.isdisjoint({"torch", "polars", "numpy", "pydantic"})

@@ -1,0 +1,98 @@
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from references import loss_distribution
+from scipy.stats import binom, norm
+
+from cem.model.network import Shape
+from cem.settings import default_settings
+from cem.training import loop
+from cem.training.batches import poisson_sample
+from cem.training.loop import Trainer
+from cem.training.plan import Plan, make_plan
+from cem.training.step import NoisyOptimizer
+from tokenizer.codec import encode
+from tokenizer.discovery.budget import SHARES, Budget
+from tokenizer.discovery.census import Census
+from tokenizer.privacy.ledger import Mechanism
+from tokenizer.privacy.noise import secure_generator
+
+
+def plan_of(sample_rate, steps, noise_multiplier=1.0):
+    return Plan(
+        mechanism=Mechanism(name="training", noise_multiplier=noise_multiplier, sample_rate=sample_rate, steps=steps),
+        expected_batch=5,
+        clip_norm=2,
+        learning_rate=0.01,
+        shape=Shape(width=16, layers=1, context=64),
+        longest_record=100,
+    )
+
+
+@pytest.fixture(scope="module")
+def twenty(events, vocabulary):
+    rows = events.filter(pl.col("subject_id").is_in([f"sim-{n}" for n in range(20)]))
+    return encode(rows, vocabulary.tokens, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.6])
+def test_batch_sizes_follow_the_binomial_distribution(rate):
+    random = secure_generator()
+    samples = [poisson_sample(1000, rate, random) for _ in range(4000)]
+    sizes = np.array([len(sample) for sample in samples])
+    assert max(abs((sizes <= size).mean() - binom.cdf(size, 1000, rate)) for size in range(1000)) < 0.045
+    assert np.bincount(np.concatenate(samples)) / 4000 == pytest.approx(np.full(1000, rate), abs=0.05)
+
+
+def test_empty_batches_get_noise_and_count_and_all_follows_the_ledger(vocabulary, twenty, tmp_path, monkeypatch):
+    rates, steps, draws = [], [], iter([[], [3], [], [], [1, 2], []])
+    add_noise = NoisyOptimizer.add_noise
+
+    def drawn(patients, rate, random):
+        rates.append((patients, rate))
+        return np.array(next(draws), dtype=int)
+
+    def noted(optimizer):
+        add_noise(optimizer)
+        steps.append(torch.cat([weight.grad.flatten() for weight in optimizer.params]))
+
+    monkeypatch.setattr(loop, "poisson_sample", drawn)
+    monkeypatch.setattr(NoisyOptimizer, "add_noise", noted)
+    Trainer(vocabulary, plan_of(0.01, 6, 1.5), tmp_path / "checkpoint", "cpu").train(twenty, lambda _: None)
+    assert rates == [(20, 0.01)] * 6
+    assert [float(step.std()) for step in steps] == pytest.approx([1.5 * 2] * 6, rel=0.05)
+    assert np.abs(np.corrcoef(torch.stack(steps)) - np.eye(6)).max() < 0.07
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(vocabulary, twenty, tmp_path, monkeypatch):
+    def stop_at_five(step):
+        if step == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    plan, taken = plan_of(1, 10, noise_multiplier=0), []
+    whole = Trainer(vocabulary, plan, tmp_path / "whole", "cpu").train(twenty, lambda _: None)
+    with pytest.raises(KeyboardInterrupt):
+        Trainer(vocabulary, plan, tmp_path / "broken", "cpu").train(twenty, stop_at_five)
+    resumed = Trainer(vocabulary, plan, tmp_path / "broken", "cpu").train(twenty, taken.append)
+    assert taken == [6, 7, 8, 9, 10]
+    torch.testing.assert_close(resumed, whole, atol=1e-4, rtol=0)
+
+
+def test_choosing_the_plan_from_the_census_stays_within_the_budget():
+    """The census picks the later mechanisms, so charge each of its outcomes the worst of these plans."""
+    settings, rests = default_settings(), []
+    for patients, length in [(20, 8), (1500, 2048), (7000, 128), (60_000, 8), (1_000_000, 128)]:
+        budget = Budget(epsilon=4, delta=1e-6)
+        for name in SHARES:
+            if name == "codes":
+                budget.favour_vocabulary(patients)
+            delta = 2.5e-7 if name in ("codes", "attributes") else 0
+            budget.ledger.append(Mechanism(name=name, noise_multiplier=budget.noise(name), delta=delta))
+        plan = make_plan(settings, Census(patients=patients, lengths=(length,), shares=(1,)), budget.ledger)
+        rests.append(loss_distribution([m.model_dump() for m in (*budget.ledger[2:], plan.mechanism)]))
+    shift = np.hypot(*(1 / mechanism.noise_multiplier for mechanism in budget.ledger[:2]))
+    scores = np.linspace(8, -8, 801)
+    worst = np.max([rest.get_delta_for_epsilon(4 - shift**2 / 2 - shift * scores) for rest in rests], axis=0)
+    assert 0.8e-6 < np.average(worst, weights=norm.pdf(scores)) + 5e-7 <= 1e-6

@@ -1,0 +1,145 @@
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from builders import lab, table
+from references import random_network
+from scipy.stats import kstest
+
+from cem.training import workers
+from cem.training.batches import MAX_WINDOWS, Batcher
+from cem.training.loss import window_losses
+from cem.training.step import NoisyOptimizer
+from cem.training.workers import hired_crew
+from tokenizer.codec import encode
+
+UNCLIPPED = 1e9
+
+
+def flat(tensors):
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def long_record(subject, length):
+    return table([lab(subject, 30 * n, 0.7 + n % 9 / 10) for n in range(length)])
+
+
+@pytest.fixture(scope="module")
+def network(vocabulary):
+    return random_network(vocabulary)
+
+
+@pytest.fixture(scope="module")
+def few(events):
+    return events.filter(pl.col("subject_id").is_in([f"sim-{n}" for n in range(8)]))
+
+
+@pytest.fixture(scope="module")
+def batcher_for(network, vocabulary):
+    class NoDither:
+        def random(self, size):
+            return np.full(size, 0.5)
+
+    return lambda rows: Batcher(encode(rows, vocabulary.tokens, NoDither()), network.featurizer, network.shape)
+
+
+def clipped_sum(network, batcher, clip_norm, patients=None, windows=128):
+    patients = np.arange(len(batcher.timelines)) if patients is None else np.array(patients, dtype=int)
+    groups = batcher.microbatches(patients, np.random.default_rng(0), positions=2048, windows=windows)
+    with hired_crew(network, clip_norm) as crew:
+        return sum(map(flat, crew.clipped_sums(batcher, groups)))
+
+
+def plain_gradient(network, batcher, patient):
+    """Plain autograd, one unpadded window at a time."""
+    [windows] = batcher.microbatches(np.array([patient]), np.random.default_rng(0), positions=2048, windows=128)
+    loss = sum(window_losses(network, batcher.collate([window])).sum() for window in windows)
+    return flat(torch.autograd.grad(loss, network.trained_weights()))
+
+
+def assert_close(found, expected):
+    assert (found - expected).norm() <= 1e-4 * expected.norm()
+
+
+def test_each_patients_gradient_equals_a_plain_loop(network, batcher_for, few):
+    batcher = batcher_for(few)
+    assert np.diff(batcher.timelines.offsets).max() > 2 * network.shape.context - network.shape.overlap
+    for patient in range(8):
+        assert_close(clipped_sum(network, batcher, UNCLIPPED, [patient]), plain_gradient(network, batcher, patient))
+
+
+@pytest.mark.parametrize("windows", [128, 3, 1])
+def test_padded_and_split_batches_give_the_sum_of_whole_patients_clipped_once(network, batcher_for, few, windows):
+    batcher = batcher_for(few)
+    gradients = [plain_gradient(network, batcher, patient) for patient in range(8)]
+    clip_norm = float(np.median([gradient.norm() for gradient in gradients]))
+    expected = sum(gradient * min(1, clip_norm / gradient.norm()) for gradient in gradients)
+    assert_close(clipped_sum(network, batcher, clip_norm, windows=windows), expected)
+
+
+def test_padding_changes_no_gradient(vocabulary):
+    network = random_network(vocabulary, context=512)
+    rows = pl.concat([long_record("a", 3), long_record("b", 500)])
+    batcher = Batcher(encode(rows, vocabulary.tokens, np.random.default_rng(0)), network.featurizer, network.shape)
+    padded = window_losses(network, batcher.collate([(0, 0), (1, 0)]))[0]
+    assert_close(flat(torch.autograd.grad(padded, network.trained_weights())), plain_gradient(network, batcher, 0))
+
+
+@pytest.mark.parametrize("length", [1, 16, 17, 12 * MAX_WINDOWS, 20_000])
+def test_removing_a_patient_moves_the_sum_by_at_most_the_clip_norm(network, batcher_for, few, length):
+    # The id sorts among the others, so that anything carried from one patient's rows to the next would show.
+    both = pl.concat([few, long_record("sim-3x", length)])
+    moved = clipped_sum(network, batcher_for(both), 0.5) - clipped_sum(network, batcher_for(few), 0.5)
+    assert float(moved.norm()) == pytest.approx(0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("poison", [float("nan"), float("inf"), 1e30])
+def test_a_gradient_that_is_not_finite_counts_as_zero(network, batcher_for, few, monkeypatch, poison):
+    batcher = batcher_for(few)
+    expected = clipped_sum(network, batcher, 1, range(1, 8))
+
+    def poisoned(network, batch):
+        return window_losses(network, batch) * torch.where(batch.owner == 0, poison, 1)
+
+    monkeypatch.setattr(workers, "window_losses", poisoned)
+    assert_close(clipped_sum(network, batcher, 1), expected)
+
+
+def test_every_window_position_is_counted_exactly_once(network, batcher_for):
+    for length in range(1, 60):
+        batcher = batcher_for(long_record("a", length))
+        [windows] = batcher.microbatches(np.array([0]), np.random.default_rng(0), positions=2048, windows=128)
+        assert batcher.collate(windows).weight.sum() == length + 1
+
+
+def test_no_weight_is_tied_or_without_a_gradient(network, batcher_for, few):
+    named = list(network.named_parameters(remove_duplicate=False))
+    assert len({weight.data_ptr() for _, weight in named}) == len(named)
+    sizes = [weight.numel() for weight in network.trained_weights()]
+    assert all(part.any() for part in clipped_sum(network, batcher_for(few), 1).split(sizes))
+
+
+def update(sums, *, noise_multiplier, size=100_000):
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    weight = torch.nn.Parameter(torch.zeros(size))
+    descent = torch.optim.SGD([weight], lr=1)
+    optimizer = NoisyOptimizer(descent, noise_multiplier=noise_multiplier, clip_norm=3, expected_batch=12.5)
+    optimizer.step_on([[torch.full((size,), value)] for value in sums])
+    return -weight.detach().numpy()
+
+
+def test_noise_is_normal_of_the_stated_size_and_added_once_for_all_workers():
+    assert kstest(update([0.0, 0.0, 0.0], noise_multiplier=1.5), "norm", (0, 1.5 * 3 / 12.5)).statistic < 0.01
+
+
+def test_noise_differs_between_two_runs_with_one_seed():
+    assert abs(np.corrcoef(*(update([0.0], noise_multiplier=1) for _ in range(2)))[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("patients", [10, 17])
+def test_the_divisor_is_the_expected_batch_whatever_was_drawn(patients):
+    assert update([1.0] * patients, noise_multiplier=0, size=1) == pytest.approx(patients / 12.5)

@@ -1,0 +1,90 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from builders import exact_vocabulary
+from hypothesis import settings
+
+import cem
+from cem.cli import main
+from cem.simulate import write_extract
+from tokenizer.readers.detect import read_extract
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command in an empty folder. An unexpected exception fails the test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cem", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not os.environ.get("CEM_TEST_DATA"):
+        pytest.skip("CEM_TEST_DATA does not name the folder of public extracts")
+    return Path(os.environ["CEM_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def extract(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extract")
+    write_extract(folder, patients=1500, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_extract(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    write_extract(folder, patients=100, seed=2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def events(extract):
+    return read_extract(extract).events
+
+
+@pytest.fixture(scope="session")
+def vocabulary(events):
+    """Every kind of event, with nothing lost to noise."""
+    return exact_vocabulary(events)
+
+
+@pytest.fixture(scope="session")
+def run(extract, tmp_path_factory):
+    return cem.train(extract, run=tmp_path_factory.mktemp("run"), config="smoke").path
+
+
+@pytest.fixture(scope="session")
+def cohort(run, tmp_path_factory):
+    return cem.sample(20, run=run, out=tmp_path_factory.mktemp("cohort"), seed=1, now="2024-03-01").path
+
+
+@pytest.fixture
+def model_copy(run, tmp_path):
+    return shutil.copytree(run / "model", tmp_path / "model")
+
+
+@pytest.fixture
+def cohort_copy(cohort, tmp_path):
+    return shutil.copytree(cohort, tmp_path / "cohort")

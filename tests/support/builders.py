@@ -1,0 +1,74 @@
+"""Small extracts, written by rule."""
+
+import json
+from collections import Counter
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from tokenizer.discovery.budget import Budget
+from tokenizer.discovery.draw import draw_vocabulary
+from tokenizer.readers.tidy import tidy
+
+START = datetime(2020, 1, 1, 8)
+LOINC = "http://loinc.org"
+
+
+def event(subject, minute, kind, code, **fields):
+    return {"subject_id": str(subject), "time": START + timedelta(minutes=minute), "kind": kind, "code": code, **fields}
+
+
+def lab(subject, minute, value, code="LOINC/2160-0", unit="mg/dL", **fields):
+    return event(subject, minute, "observation", code, numeric_value=float(value), unit=unit, **fields)
+
+
+def table(rows):
+    return tidy(pl.DataFrame(rows, infer_schema_length=None), Counter())
+
+
+def exact_vocabulary(events, public_codes=()):
+    return draw_vocabulary(events, Budget(epsilon=4, delta=1e-6, private=False), public_codes)[0]
+
+
+def write_meds(folder, rows, **metadata):
+    """`rows` are (subject, minute or None, code, number); each keyword is a table for the metadata folder."""
+    timed = [(s, None if m is None else START + timedelta(minutes=m), c, v) for s, m, c, v in rows]
+    schema = {"subject_id": pl.Int64, "time": pl.Datetime("us"), "code": pl.String, "numeric_value": pl.Float32}
+    for name in ("data", "metadata"):
+        (folder / name).mkdir(parents=True)
+    pl.DataFrame(timed, schema=schema, orient="row").write_parquet(folder / "data" / "0.parquet")
+    for name, columns in metadata.items():
+        pl.DataFrame(columns).write_parquet(folder / "metadata" / f"{name}.parquet")
+    return folder
+
+
+def coded(system, code, display=None):
+    return {"coding": [{"system": system, "code": code, **({"display": display} if display else {})}]}
+
+
+def patient(patient_id="p1", **fields):
+    return {"resourceType": "Patient", "id": patient_id, "gender": "female", "birthDate": "1960-05-04", **fields}
+
+
+def about(resource_type, patient_id="p1", **fields):
+    return {"resourceType": resource_type, "subject": {"reference": f"Patient/{patient_id}"}, **fields}
+
+
+def observation(time="2020-01-01T08:00:00Z", patient_id="p1", **fields):
+    return about("Observation", patient_id, **{"code": coded(LOINC, "2160-0"), "effectiveDateTime": time, **fields})
+
+
+def write_ndjson(folder, *resources, name="all.ndjson"):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text("".join(json.dumps(resource) + "\n" for resource in resources))
+    return folder
+
+
+def read_charts(cohort):
+    """Each patient's resources."""
+    paths = sorted(path for path in (cohort / "fhir").iterdir() if "Information" not in path.name)
+    return [[entry["resource"] for entry in json.loads(path.read_bytes())["entry"]] for path in paths]
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

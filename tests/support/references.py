@@ -1,0 +1,31 @@
+"""Independent references: a second accountant, and a network whose every weight matters."""
+
+import functools
+
+import torch
+from dp_accounting.pld import privacy_loss_distribution
+
+from cem.model.network import Network, Shape
+
+
+def loss_distribution(mechanisms):
+    parts = (
+        privacy_loss_distribution.from_gaussian_mechanism(
+            m["noise_multiplier"], sampling_prob=m["sample_rate"], value_discretization_interval=5e-4
+        ).self_compose(m["steps"])
+        for m in mechanisms
+    )
+    return functools.reduce(lambda first, second: first.compose(second), parts)
+
+
+def reference_epsilon(mechanisms, delta):
+    return loss_distribution(mechanisms).get_epsilon_for_delta(delta - sum(m["delta"] for m in mechanisms))
+
+
+def random_network(vocabulary, *, context=16, spread=0.2, seed=0):
+    """The product's heads start at zero, which would hide every gradient below them."""
+    torch.manual_seed(seed)
+    network = Network(vocabulary, Shape(width=16, layers=2, context=context))
+    for weight in network.trained_weights():
+        torch.nn.init.normal_(weight, std=spread)
+    return network

@@ -1,0 +1,113 @@
+import random
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import pytest
+from builders import event, lab, table
+
+from tokenizer.discovery.budget import SHARES, Budget
+from tokenizer.discovery.draw import draw_vocabulary
+from tokenizer.events import CLINICAL_KINDS, in_order
+from tokenizer.matching import with_tokens
+from tokenizer.privacy.histogram import bounded_counts
+from tokenizer.privacy.set_union import item_weights
+
+
+@dataclass
+class Recorder(Budget):
+    """Notes each release before its noise. Given another run's `outputs`, it answers with those."""
+
+    outputs: dict = field(default_factory=dict)
+    exact: dict = field(default_factory=dict)
+
+    def histogram(self, name, entries, cells):
+        self.exact[name] = dict(enumerate(bounded_counts(entries, cells)))
+        return self.outputs.setdefault(name, super().histogram(name, entries, cells))
+
+    def set_union(self, name, items):
+        self.exact[name] = {row[:-1]: row[-1] for row in item_weights(items).iter_rows()}
+        return self.outputs.setdefault(name, super().set_union(name, items))
+
+
+def draw(events, **budget):
+    return draw_vocabulary(events, Budget(**{"epsilon": 4, "delta": 1e-6} | budget))[0]
+
+
+@pytest.fixture(scope="module")
+def neighbours(events):
+    """Releases with and without a patient of 30,000 odd events, whose id sorts among the others'."""
+    dice, subject = random.Random(0), "sim-5x"
+    rows = [lab(subject, n, dice.lognormvariate(0, 5), unit=dice.choice(["mg/dL", "mg/L"])) for n in range(10_000)]
+    rows += [event(subject, 7 * n, "condition", f"own {n}", display=f"text {n}") for n in range(10_000)]
+    rows += [event(subject, n * n % 99_991, "encounter_start", dice.choice(["IMP", "AMB"])) for n in range(10_000)]
+    first = Recorder(epsilon=4, delta=1e-6)
+    second = Recorder(epsilon=4, delta=1e-6, outputs=first.outputs)
+    drawn = [
+        draw_vocabulary(in_order(pl.concat([events, table(rows)])), first),
+        draw_vocabulary(events, second),
+    ]
+    return first, second, drawn
+
+
+@pytest.mark.parametrize("name", SHARES)
+def test_removing_a_patient_moves_each_release_by_at_most_its_sensitivity(neighbours, name):
+    with_patient, without = (recorder.exact[name] for recorder in neighbours[:2])
+    moved = [with_patient.get(cell, 0) - without.get(cell, 0) for cell in with_patient.keys() | without.keys()]
+    assert 0.5 < np.linalg.norm(moved) <= 1 + 1e-9
+
+
+def test_the_vocabulary_follows_from_the_releases_alone(neighbours):
+    first, second, (with_patient, without) = neighbours
+    assert with_patient == without
+    assert first.ledger == second.ledger
+    assert [mechanism.name for mechanism in first.ledger] == list(SHARES)
+
+
+@pytest.fixture(scope="module")
+def measured():
+    """Heart rates, and creatinine in two units."""
+    dice, rows = random.Random(0), []
+    for subject in range(4000):
+        rows.append(lab(subject, 0, round(dice.gauss(85, 15)), "LOINC/8867-4", "/min"))
+        creatinine = dice.lognormvariate(0.1, 0.4)
+        in_moles = lab(subject, 0, round(creatinine * 88.4), unit="umol/L")
+        rows.append(in_moles if subject % 2 else lab(subject, 0, round(creatinine, 1)))
+    events = table(rows)
+    return events, {token.unit: token.scale for token in draw(events).tokens if token.scale}
+
+
+@pytest.mark.parametrize(("unit", "digits"), [("/min", 0), ("mg/dL", 1), ("umol/L", 0)])
+def test_values_look_measured_and_keep_to_their_own_unit(measured, unit, digits):
+    events, scales = measured
+    real = events.filter(unit=unit)["numeric_value"].to_numpy()
+    values = scales[unit].to_values(np.linspace(0, 1, 5000))
+    assert all(float(f"{value:.{digits}f}") == value for value in values)
+    assert len(set(values)) >= len(set(real)) / 2
+    assert np.percentile(values, [25, 50, 75]) == pytest.approx(np.percentile(real, [25, 50, 75]), rel=0.15)
+    assert values.min() >= 0
+
+
+def test_a_number_in_a_rare_unit_is_dropped_and_its_event_stays():
+    events = table([lab(subject, 0, 1.1) for subject in range(2000)] + [lab("odd", 0, 97, unit="umol/L")])
+    matched = with_tokens(events, draw(events).tokens).filter(subject_id="odd")
+    assert matched["numeric_value"].to_list() == [None]
+
+
+def test_a_lab_without_values_keeps_its_code():
+    vocabulary = draw(table([event(subject, 0, "observation", "LOINC/2160-0") for subject in range(1000)]))
+    assert [(t.code, t.scale) for t in vocabulary.tokens if t.kind in CLINICAL_KINDS] == [("LOINC/2160-0", None)]
+
+
+def test_a_rare_display_text_gives_way_to_the_common_one():
+    rows = [event(subject, 0, "condition", "SNOMED/38341003", display="Hypertension") for subject in range(1000)]
+    rows += [event("odd", n, "condition", "SNOMED/38341003", display="Ada's pressure") for n in range(5000)]
+    assert [t.display for t in draw(table(rows)).tokens if t.kind == "condition"] == ["Hypertension"]
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 50])
+def test_nobody_to_learn_from_still_gives_a_vocabulary_and_a_whole_ledger(events, epsilon):
+    budget = Budget(epsilon=epsilon, delta=1e-6)
+    vocabulary, _ = draw_vocabulary(events.clear(), budget)
+    assert not [token for token in vocabulary.tokens if token.kind in CLINICAL_KINDS]
+    assert len(budget.ledger) == len(SHARES)

@@ -1,0 +1,55 @@
+from datetime import datetime
+
+import polars as pl
+import pytest
+from builders import write_meds
+
+from tokenizer.errors import InputError
+from tokenizer.readers.detect import read_extract
+from tokenizer.split import training_patients
+
+
+def test_codes_become_kinds_and_floats_lose_their_tails(tmp_path):
+    rows = [
+        (1, None, "GENDER//M", None),
+        (1, 0, "HOSPITAL_ADMISSION", None),
+        (1, 1, "ICD9CM/428", None),
+        (1, 2, "LOINC/2160-0", 1.3),
+        (1, 3, "HOSPITAL_DISCHARGE", None),
+        (1, 4, None, None),
+    ]
+    extract = read_extract(write_meds(tmp_path, rows, codes={"code": ["ICD9CM/428"], "description": ["Heart failure"]}))
+    assert extract.events.select("kind", "code", "display", "numeric_value").rows() == [
+        ("sex", "GENDER//M", None, None),
+        ("encounter_start", "IMP", None, None),
+        ("condition", "ICD9CM/428", "Heart failure", None),
+        ("observation", "LOINC/2160-0", None, 1.3),
+        ("encounter_end", "IMP", None, None),
+    ]
+    assert extract.skipped == {"no code": 1}
+
+
+def test_a_death_at_midnight_before_events_of_that_day_had_only_a_date(tmp_path):
+    extract = read_extract(write_meds(tmp_path, [(1, -480, "MEDS_DEATH", None), (1, 0, "LOINC/2160-0", 1)]))
+    assert extract.events.filter(kind="death")["time"].to_list() == [datetime(2020, 1, 1, 23, 59, 59)]
+
+
+def test_splits_are_honoured_unless_ignored(tmp_path):
+    splits = {"subject_id": range(100), "split": ["train"] * 10 + ["tuning", "held_out"] * 45}
+    extract = read_extract(write_meds(tmp_path, [(n, 0, "X", None) for n in range(100)], subject_splits=splits))
+    assert set(training_patients(extract, key=b"k", ignore_splits=False)) == set(map(str, range(10)))
+    assert len(training_patients(extract, key=b"k", ignore_splits=True)) > 75
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"subject_id": [1], "code": ["X"]}, "no time column"),
+        ({"subject_id": [1.5], "time": [None], "code": ["X"]}, "merge or split patients"),
+        ({"subject_id": [1], "time": ["03/04/2020"], "code": ["X"]}, "as a timestamp"),
+    ],
+)
+def test_a_table_that_is_not_meds_names_the_cause(tmp_path, columns, cause):
+    pl.DataFrame(columns).write_parquet(tmp_path / "events.parquet")
+    with pytest.raises(InputError, match=rf"events\.parquet .*{cause}"):
+        read_extract(tmp_path)
