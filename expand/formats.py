@@ -1,7 +1,6 @@
 """Writes a cohort as transaction bundles, bulk NDJSON or MEDS, one batch of patients at a time."""
 
 from collections.abc import Callable, Iterable
-from io import BytesIO
 from itertools import chain
 from pathlib import Path
 
@@ -58,6 +57,9 @@ def _write_ndjson(cohort: Path, batches: Iterable[pl.DataFrame], identities: Ide
 
 
 def _write_meds(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+    import meds  # with Arrow, which the other formats should not wait for
+    from pyarrow import parquet
+
     data, metadata = cohort / "meds" / "data", cohort / "meds" / "metadata"
     data.mkdir(parents=True)
     metadata.mkdir()
@@ -77,17 +79,12 @@ def _write_meds(cohort: Path, batches: Iterable[pl.DataFrame], identities: Ident
             pl.col("numeric_value").cast(pl.Float32),
             *("unit", "kind", "category", "qualifier", "qualifier_display"),
         )
-        _write_parquet(shard, data / f"{number}.parquet")
+        parquet.write_table(meds.DataSchema.align(shard.to_arrow()), data / f"{number}.parquet")
     described = pl.concat(codes).group_by("code").agg(pl.col("description").min()).sort("code")
-    _write_parquet(described.with_columns(parent_codes=pl.lit(None, pl.List(pl.String))), metadata / "codes.parquet")
+    described = described.with_columns(parent_codes=pl.lit(None, pl.List(pl.String)))
+    parquet.write_table(meds.CodeMetadataSchema.align(described.to_arrow()), metadata / "codes.parquet")
     about = {"dataset_name": "Synthetic patients", "etl_name": "cem", "meds_version": "0.4.1"}
     (metadata / "dataset.json").write_bytes(orjson.dumps(about, option=orjson.OPT_APPEND_NEWLINE))
-
-
-def _write_parquet(table: pl.DataFrame, path: Path) -> None:
-    # Through memory, so that a full disk is an OSError like any other.
-    table.write_parquet(buffer := BytesIO())
-    path.write_bytes(buffer.getbuffer())
 
 
 WRITERS: dict[str, Writer] = {"bundles": _write_bundles, "ndjson": _write_ndjson, "meds": _write_meds}

@@ -13,6 +13,8 @@ from tokenizer.privacy.ledger import Ledger, Mechanism, calibrate
 
 _PATIENT_OVERHEAD = 12  # clipping a patient's gradient takes as long as so many events
 _MAX_STEPS = 20_000
+# The census chooses among plans, and the worst of them for each of its outcomes costs a little more than any one.
+_CENSUS_MARGIN = 0.005
 
 
 class Plan(BaseModel):
@@ -42,8 +44,9 @@ def make_plan(settings: Settings, census: Census, ledger: Ledger) -> Plan:
     if settings.no_privacy:
         mechanism = Mechanism(name=TRAINING, noise_multiplier=0, sample_rate=sample_rate, steps=steps)
     else:
+        epsilon = settings.epsilon * (1 - _CENSUS_MARGIN)
         mechanism = calibrate(
-            ledger, name=TRAINING, sample_rate=sample_rate, steps=steps, epsilon=settings.epsilon, delta=settings.delta
+            ledger, name=TRAINING, sample_rate=sample_rate, steps=steps, epsilon=epsilon, delta=settings.delta
         )
     return Plan(
         mechanism=mechanism,

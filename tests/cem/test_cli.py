@@ -47,7 +47,9 @@ def test_a_truncated_table(cli, tmp_path):
     assert_one_sentence(cli("train", "meds"), "0.parquet")
 
 
-@pytest.mark.parametrize("text", ["epsilon = -1", "epsilon = nan", "epoch = 3", "width = 17", "width =", "no_privacy = true"])
+@pytest.mark.parametrize(
+    "text", ["epsilon = -1", "epsilon = nan", "epoch = 3", "width = 17", "width =", "no_privacy = true"]
+)
 def test_a_bad_setting(cli, small_extract, tmp_path, text):
     (tmp_path / "mine.toml").write_text(text)
     assert_one_sentence(cli("train", small_extract, "--config", "mine.toml"), "mine.toml")
@@ -63,7 +65,9 @@ def test_a_bad_sampling_flag(cli, run, flag):
     assert_one_sentence(cli("sample", "--run", run, *flag), flag[0])
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "config.json", "vocabulary.json", "privacy.json", "verdict.json"])
+@pytest.mark.parametrize(
+    "name", ["weights.safetensors", "config.json", "vocabulary.json", "privacy.json", "verdict.json"]
+)
 def test_a_damaged_model(cli, model_copy, name):
     path = model_copy / name
     path.write_bytes(path.read_bytes()[:-40])

@@ -32,7 +32,9 @@ def test_the_model_holds_nothing_of_the_private_folder(run, extract):
     assert set(published) == {"weights.safetensors", "config.json", "vocabulary.json", "privacy.json", "verdict.json"}
     manifest, names = stored(run / "private" / "run.json"), read_extract(extract).identifiers["text"]
     text = b"".join(content for name, content in published.items() if name.endswith(".json")).decode()
-    assert not [secret for secret in (manifest["split_key"], manifest["fingerprint"], str(run), *names) if secret in text]
+    assert not [
+        secret for secret in (manifest["split_key"], manifest["fingerprint"], str(run), *names) if secret in text
+    ]
     assert (run / "private").stat().st_mode & 0o777 == 0o700
     assert all(stored(path)["format_version"] == 1 for path in run.rglob("*.json"))
 
@@ -87,12 +89,16 @@ def test_a_published_dictionary_gives_a_small_extract_its_labs(public_data, tmp_
         numeric_value=pl.col("valuenum").cast(float),
     )
     labs.write_parquet(tmp_path / "labs.parquet")
-    run = cem.train(tmp_path / "labs.parquet", run=tmp_path / "run", config="smoke", public_codes=tmp_path / "codes.csv")
+    run = cem.train(
+        tmp_path / "labs.parquet", run=tmp_path / "run", config="smoke", public_codes=tmp_path / "codes.csv"
+    )
     assert not any("survived" in warning for warning in run.warnings)
     charts = read_charts(cem.sample(50, run=run.path, out=tmp_path / "cohort").path)
     codings = [r["code"]["coding"][0] for chart in charts for r in chart if r["resourceType"] == "Observation"]
     labels = dict(items.select("itemid", "label").iter_rows())
-    assert codings and all(coding.get("display", "").split() == (labels[coding["code"]] or "").split() for coding in codings)
+    assert codings and all(
+        coding.get("display", "").split() == (labels[coding["code"]] or "").split() for coding in codings
+    )
 
 
 def test_a_run_without_privacy_is_never_released(cli, small_extract, tmp_path):
