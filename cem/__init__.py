@@ -3,8 +3,8 @@
 What this module exports is public. Everything below it may change.
 """
 
-from cem.api import audit, inspect, sample, train
-from cem.results import Audit, Check, Cohort, Inspection, Run
+from cem.api import audit, evaluate, inspect, predict_next, predict_risk, sample, train
+from cem.results import Audit, Check, Cohort, Evaluation, Inspection, NextEvent, Run
 from tokenizer.errors import CemError, InputError, RefusedError
 
 __all__ = [
@@ -12,12 +12,17 @@ __all__ = [
     "CemError",
     "Check",
     "Cohort",
+    "Evaluation",
     "InputError",
     "Inspection",
+    "NextEvent",
     "RefusedError",
     "Run",
     "audit",
+    "evaluate",
     "inspect",
+    "predict_next",
+    "predict_risk",
     "sample",
     "train",
 ]

@@ -1,11 +1,12 @@
 """The public functions. Each imports its stage when called, because the stages take seconds to load."""
 
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from cem.results import Audit, Cohort, Inspection, Run
+from cem.results import Audit, Cohort, Evaluation, Inspection, NextEvent, Run
 
 Location = str | PathLike[str]
 DEFAULT_RUN, DEFAULT_COHORT = "cem-run", "cem-cohort"
@@ -67,7 +68,42 @@ def sample(
 
 def audit(cohort: Location | None = None, *, run: Location | None = None) -> Audit:
     """Repeat the gate's checks on a cohort, a run or both; with neither, on the default run. A failure is returned."""
-    from cem.pipeline.audit import repeat_audit
+    from privacy_audit.cohort_check import check_cohort
 
-    run = DEFAULT_RUN if cohort is None and run is None else run
-    return repeat_audit(None if cohort is None else Path(cohort), None if run is None else Path(run))
+    checks, bound = () if cohort is None else tuple(check_cohort(Path(cohort))), None
+    if run is not None or cohort is None:
+        from cem.pipeline.audit import repeat_audit
+
+        of_run = repeat_audit(Path(DEFAULT_RUN if run is None else run))
+        checks, bound = (*checks, *of_run.checks), of_run.epsilon_lower_bound
+    return Audit(passed=all(check.passed for check in checks), checks=checks, epsilon_lower_bound=bound)
+
+
+def evaluate(*, run: Location = DEFAULT_RUN, codes: Sequence[str] = (), progress: bool = False) -> Evaluation:
+    """Score a run on its held-out patients, into `run/private`. `codes` are outcomes to predict beside death."""
+    from cem.pipeline.evaluate import evaluate_run
+    from cem.progress import Progress
+
+    return evaluate_run(Path(run), [codes] if isinstance(codes, str) else codes, Progress(shown=progress))
+
+
+def predict_next(history: Location, *, run: Location = DEFAULT_RUN) -> list[NextEvent]:
+    """Each code's chance of coming next, likeliest first. `history` is an extract that holds one living patient."""
+    from cem.pipeline.predict import next_events
+
+    return sorted(next_events(Path(history), Path(run)), key=lambda event: -event.chance)
+
+
+def predict_risk(
+    history: Location,
+    outcome: str = "death",
+    *,
+    run: Location = DEFAULT_RUN,
+    within: timedelta | None = None,
+    futures: int = 200,
+    seed: int | None = None,
+) -> float:
+    """The share of simulated futures with the outcome, "death" or a code, by the record's end or `within` some time."""
+    from cem.pipeline.predict import risk_of
+
+    return risk_of(Path(history), outcome, Path(run), within=within, futures=futures, seed=seed)

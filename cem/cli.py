@@ -106,10 +106,43 @@ def audit(
         print(json.dumps(dataclasses.asdict(result)))
     else:
         for check in result.checks:
-            print(f"{'pass' if check.passed else 'FAIL'}  {check.name}: {check.detail}")
+            outcome = "FAIL" if not check.passed else "pass" if check.evidence else "note"
+            print(f"{outcome}  {check.name}: {check.detail}")
+        if result.epsilon_lower_bound is not None:
+            print(
+                f"The attacks show that epsilon is at least {result.epsilon_lower_bound:.2f}. This output is private."
+            )
         print("Passed." if result.passed else "Refused.")
     if not result.passed:
         raise typer.Exit(RefusedError.exit_status)
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path(api.DEFAULT_RUN),
+    code: Annotated[list[str] | None, Option(metavar="CODE", help="An outcome to predict beside death.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model and its samples on the held-out patients. The output is private."""
+    done = api.evaluate(run=run, codes=code or (), progress=True)
+    if as_json:
+        print(json.dumps(done.figures))
+        return
+    predicted, fidelity = done.figures["next_event"], done.figures["fidelity"]
+    _print_row("Next code", "top 1", "top 5", "log loss")
+    for name in ("model", "markov", "history", "frequency"):
+        _print_row(f"  {name}", *(predicted[name][measure] for measure in ("top1", "top5", "nll")))
+    _print_row("Outcome", "AUROC")
+    for name, found in done.figures["risk"]["outcomes"].items():
+        _print_row(f"  {name}", found["auroc"] and found["auroc"]["value"])
+    _print_row("Fidelity", "synthetic", "real")
+    for name, figure in fidelity["synthetic"].items():
+        _print_row(f"  {name}", figure, fidelity["real"][name])
+    print(f"These figures are private, and so is the report: {done.report}")
+
+
+def _print_row(title: str, *cells: str | float | None) -> None:
+    print(f"{title:<24}", *(f"{cell:>10.3f}" if isinstance(cell, float) else f"{cell or 'none':>10}" for cell in cells))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`RUN/private`: all that a run keeps and that must never be published."""
 
+import hmac
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from cem.storage import require_vacant, write_whole
 from privacy_audit.release import read_stored, to_bytes
 from tokenizer.errors import InputError
 from tokenizer.events import Extract
+from tokenizer.matching import adopt_public_codes
 from tokenizer.vocabulary import PublicCode
 
 REMEDY = "restore it from a copy, since a new run spends the budget again"
@@ -32,6 +34,11 @@ class Manifest(BaseModel):
     public_codes: tuple[PublicCode, ...]
     split_key: str
     fingerprint: str | None = None  # once the extract is read
+    own_split: bool = False  # the split is by `split_key`, not the extract's
+
+    def key_for(self, purpose: str) -> int:
+        """For draws that a repeat must make again. The noise and the batches never come from here."""
+        return int.from_bytes(hmac.digest(purpose.encode(), bytes.fromhex(self.split_key), "sha256"))
 
 
 class PrivateFolder:
@@ -39,9 +46,23 @@ class PrivateFolder:
         self.run, self.path = run, run / "private"
         self.preparation = self.path / "preparation.json"
         self.checkpoint = self.path / "checkpoint.safetensors"
-        self.refused_model = self.path / "refused"
+        self.candidate = self.path / "candidate"  # the finished model until it passes, and for good if it is refused
+        self.final_refusal = self.path / "refused"
+        self.audit_report = self.path / "audit.html"
         self._manifest = self.path / "run.json"
-        self._split = self.path / "split.parquet"
+
+    def manifest(self) -> Manifest:
+        return read_stored(self._manifest, Manifest, REMEDY)
+
+    def table(self, name: Literal["events", "identifiers", "split"]) -> pl.DataFrame:
+        try:
+            return pl.read_parquet(self.path / f"{name}.parquet", glob=False)
+        except (pl.exceptions.PolarsError, OSError):
+            raise InputError(f"{self.path / name}.parquet is damaged; {REMEDY}.") from None
+
+    def events(self) -> pl.DataFrame:
+        """Of all patients, spelled as the vocabulary spells them."""
+        return adopt_public_codes(self.table("events"), self.manifest().public_codes)
 
     @contextmanager
     def begun(self, chosen: dict[str, Any], public_codes: tuple[PublicCode, ...]) -> Iterator[Manifest]:
@@ -70,7 +91,7 @@ class PrivateFolder:
         if not self._manifest.exists():
             raise InputError(f"{self.run} holds no run to resume; leave out --resume, or name the run with --run.")
         with self._locked():
-            manifest = read_stored(self._manifest, Manifest, REMEDY)
+            manifest = self.manifest()
             for name, value in chosen.items():
                 if value != (began := getattr(manifest.settings, name)):
                     raise InputError(
@@ -102,14 +123,10 @@ class PrivateFolder:
             for name, table in (("events", extract.events), ("identifiers", extract.identifiers), ("split", split)):
                 table.write_parquet(buffer := BytesIO())
                 write_whole(self.path / f"{name}.parquet", buffer.getvalue())
-            write_whole(self._manifest, to_bytes(manifest.model_copy(update={"fingerprint": fingerprint})))
-        elif manifest.fingerprint != fingerprint or not split.equals(self._stored_split()):
+            own_split = extract.training_ids is None or manifest.settings.ignore_splits
+            read = manifest.model_copy(update={"fingerprint": fingerprint, "own_split": own_split})
+            write_whole(self._manifest, to_bytes(read))
+        elif manifest.fingerprint != fingerprint or not split.equals(self.table("split")):
             raise InputError(
                 f"{source} is not the extract that {self.run} began with; resume with that one, unchanged."
             )
-
-    def _stored_split(self) -> pl.DataFrame:
-        try:
-            return pl.read_parquet(self._split, glob=False)
-        except (pl.exceptions.PolarsError, OSError):
-            raise InputError(f"{self._split} is damaged; {REMEDY}.") from None

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from privacy_audit.check import Check
 
-__all__ = ["Audit", "Check", "Cohort", "Inspection", "Run"]
+__all__ = ["Audit", "Check", "Cohort", "Evaluation", "Inspection", "NextEvent", "Run"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,3 +52,19 @@ class Audit:
     passed: bool
     checks: tuple[Check, ...]
     epsilon_lower_bound: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """`figures` is what `cem evaluate --json` prints, and `report` the page that explains it. Both are private."""
+
+    figures: dict[str, Any]
+    report: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class NextEvent:
+    kind: str
+    code: str
+    display: str | None
+    chance: float

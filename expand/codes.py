@@ -7,7 +7,7 @@ from tokenizer.units import is_ucum
 
 Json = dict[str, Any]
 
-_HL7 = "http://terminology.hl7.org/CodeSystem/"
+HL7 = "http://terminology.hl7.org/CodeSystem/"
 BLOOD_PRESSURE_PANEL = "LOINC/85354-9"
 SYSTOLIC = {f"LOINC/{code}" for code in ("8480-6", "76534-7", "76215-3")}
 DIASTOLIC = {f"LOINC/{code}" for code in ("8462-4", "76535-4", "76213-8")}
@@ -23,13 +23,13 @@ _CATEGORIES = {f"LOINC/{code}": name for name, codes in _LOINC_BY_CATEGORY.items
 _CATEGORIES |= dict.fromkeys(SYSTOLIC | DIASTOLIC, "vital-signs")
 
 SYNTHETIC = {
-    "security": [{"system": f"{_HL7}v3-ActReason", "code": "HTEST", "display": "test health data"}],
+    "security": [{"system": f"{HL7}v3-ActReason", "code": "HTEST", "display": "test health data"}],
     "tag": [{"system": "urn:cem:tags", "code": "synthetic", "display": "Synthetic data, about no real person"}],
 }
 
 
 def hl7_coding(system: str, code: str) -> Json:
-    return {"system": _HL7 + system, "code": code}
+    return {"system": HL7 + system, "code": code}
 
 
 def hl7_concept(system: str, code: str) -> Json:

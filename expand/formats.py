@@ -10,13 +10,13 @@ import polars as pl
 from expand.charts import charts
 from expand.codes import Json
 from expand.identities import Identities
-from expand.validate import Validator
 from tokenizer.events import CLINICAL_KINDS, ENCOUNTER_KINDS, of_kind
 
-Writer = Callable[[Path, Iterable[pl.DataFrame], Identities, Validator], None]
+Writer = Callable[[Path, Iterable[pl.DataFrame], Identities], None]
+MEDS_ABOUT = {"dataset_name": "Synthetic patients", "etl_name": "cem", "meds_version": "0.4.1"}
 
 
-def _write_bundles(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+def _write_bundles(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities) -> None:
     (cohort / "fhir").mkdir()
     # The benchmarks' loaders look for Synthea's names for the two shared files.
     shared = [
@@ -25,13 +25,12 @@ def _write_bundles(cohort: Path, batches: Iterable[pl.DataFrame], identities: Id
     ]
     patients = ((chart[0]["id"], chart) for events in batches for chart in charts(events, identities))
     for name, resources in chain(shared, patients):
-        validator.check(resources)
-        bundle = {
-            "resourceType": "Bundle",
-            "type": "transaction",
-            "entry": [_entry(resource) for resource in resources],
-        }
-        (cohort / "fhir" / f"{name}.json").write_bytes(orjson.dumps(bundle, option=orjson.OPT_APPEND_NEWLINE))
+        content = orjson.dumps(bundle_of(resources), option=orjson.OPT_APPEND_NEWLINE)
+        (cohort / "fhir" / f"{name}.json").write_bytes(content)
+
+
+def bundle_of(resources: list[Json]) -> Json:
+    return {"resourceType": "Bundle", "type": "transaction", "entry": [_entry(resource) for resource in resources]}
 
 
 def _entry(resource: Json) -> Json:
@@ -44,11 +43,10 @@ def _entry(resource: Json) -> Json:
     }
 
 
-def _write_ndjson(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+def _write_ndjson(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities) -> None:
     (cohort / "ndjson").mkdir()
     groups = (chain.from_iterable(charts(events, identities)) for events in batches)
     for resources in map(list, chain([[identities.organization, *identities.practitioners]], groups)):
-        validator.check(resources)
         for name in {resource["resourceType"] for resource in resources}:
             with (cohort / "ndjson" / f"{name}.ndjson").open("ab") as file:
                 file.writelines(
@@ -56,7 +54,7 @@ def _write_ndjson(cohort: Path, batches: Iterable[pl.DataFrame], identities: Ide
                 )
 
 
-def _write_meds(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities, validator: Validator) -> None:
+def _write_meds(cohort: Path, batches: Iterable[pl.DataFrame], identities: Identities) -> None:
     import meds  # with Arrow, which the other formats should not wait for
     from pyarrow import parquet
 
@@ -83,8 +81,7 @@ def _write_meds(cohort: Path, batches: Iterable[pl.DataFrame], identities: Ident
     described = pl.concat(codes).group_by("code").agg(pl.col("description").min()).sort("code")
     described = described.with_columns(parent_codes=pl.lit(None, pl.List(pl.String)))
     parquet.write_table(meds.CodeMetadataSchema.align(described.to_arrow()), metadata / "codes.parquet")
-    about = {"dataset_name": "Synthetic patients", "etl_name": "cem", "meds_version": "0.4.1"}
-    (metadata / "dataset.json").write_bytes(orjson.dumps(about, option=orjson.OPT_APPEND_NEWLINE))
+    (metadata / "dataset.json").write_bytes(orjson.dumps(MEDS_ABOUT, option=orjson.OPT_APPEND_NEWLINE))
 
 
 WRITERS: dict[str, Writer] = {"bundles": _write_bundles, "ndjson": _write_ndjson, "meds": _write_meds}

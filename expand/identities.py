@@ -4,6 +4,7 @@ from datetime import date
 
 from faker import Faker
 
+from expand import pools
 from expand.codes import SYNTHETIC, Json, hl7_concept
 
 MAX_PATIENTS = 1_000_000
@@ -31,7 +32,7 @@ class Identities:
             f"{self._prefix}-hospital",
             active=True,
             type=[hl7_concept("organization-type", "prov")],
-            name=f"{self._faker.last_name()} Synthetic Hospital",
+            name=f"{self._faker.last_name()} {pools.HOSPITAL}",
             telecom=[self._phone("work")],
             address=[self._address("work")],
         )
@@ -80,16 +81,16 @@ class Identities:
         return {"use": "official", "family": self._faker.last_name(), "given": [given()]}
 
     def _phone(self, use: str) -> Json:
-        # Only 555-0100 to 555-0199 are set aside for fiction; Faker's own numbers can be real.
-        area = self._faker.random.choice((202, 212, 312, 415, 503, 617, 702, 808))
+        area = self._faker.random.choice(pools.AREA_CODES)
         return {"system": "phone", "value": f"{area}-555-01{self._faker.random.randrange(100):02d}", "use": use}
 
     def _address(self, use: str) -> Json:
         state = self._faker.state_abbr(include_territories=False, include_freely_associated_states=False)
+        dice, name = self._faker.random, self._faker.last_name
         return {
             "use": use,
-            "line": [self._faker.street_address()],
-            "city": self._faker.city(),
+            "line": [f"{dice.randint(1, 999)} {name()} {dice.choice(pools.STREET_SUFFIXES)}"],
+            "city": name() + dice.choice(pools.CITY_SUFFIXES),
             "state": state,
             "postalCode": self._faker.zipcode_in_state(state),
             "country": "US",

@@ -1,6 +1,6 @@
 """Checks resources with `fhir.resources`, whose R4B models match R4 for the types that we write."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import orjson
 from fhir.resources.R4B import get_fhir_model_class
@@ -8,22 +8,33 @@ from pydantic import ValidationError
 
 from expand.codes import Json
 
+# The library takes any word as a status. These are the values of R4's required bindings that cem writes.
+_STATUSES = {
+    "Encounter": ("finished",),
+    "Observation": ("final",),
+    "DiagnosticReport": ("final",),
+    "MedicationRequest": ("active", "completed"),
+    "ServiceRequest": ("active", "completed"),
+}
+
 
 class Validator:
     """Resources that differ only in their digits come from the same lines of code, so one of each form is checked."""
 
     def __init__(self) -> None:
         self._forms: set[bytes] = set()
-        self.faults: list[str] = []
 
-    def check(self, resources: Iterable[Json]) -> None:
+    def faults_in(self, resources: Iterable[Json]) -> Iterator[str]:
+        """The type and field of each fault, never its value."""
         for resource in resources:
-            form = orjson.dumps(resource).translate(None, b"0123456789")
+            name, form = resource["resourceType"], orjson.dumps(resource).translate(None, b"0123456789")
             if form in self._forms:
                 continue
-            if resource["resourceType"] != "Patient":  # no two have the same name and address
+            if name != "Patient":  # no two have the same name and address
                 self._forms.add(form)
+            if "status" in resource and resource["status"] not in _STATUSES.get(name, ("completed",)):
+                yield f"{name}.status"
             try:
-                get_fhir_model_class(resource["resourceType"]).model_validate(resource)
+                get_fhir_model_class(name).model_validate(resource)
             except ValidationError as error:
-                self.faults.append(".".join(map(str, (resource["resourceType"], *error.errors()[0]["loc"]))))
+                yield ".".join(map(str, (name, *error.errors()[0]["loc"])))

@@ -1,18 +1,32 @@
 """The outcome of one check, and the rule that a single failure refuses everything."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tokenizer.errors import RefusedError
 
+COULD_NOT_RUN = "the check could not run"
+
 
 @dataclass(frozen=True)
 class Check:
+    """A pass is `evidence` only if the check could have refused; one without the power to says so in `detail`."""
+
     name: str
     passed: bool
     detail: str
+    evidence: bool = True
 
 
-def insist(checks: Sequence[Check], *, subject: str, remedy: str) -> None:
+def guarded(name: str, run: Callable[[], Sequence[Check]]) -> Sequence[Check]:
+    """A check that crashes fails. Only the kind of error is told, since its text could hold a patient's value."""
+    try:
+        return run()
+    except Exception as error:
+        return [Check(name, False, f"{COULD_NOT_RUN} ({type(error).__name__})")]
+
+
+def insist(checks: Sequence[Check], *, subject: str, remedy: str | Callable[[Check], str]) -> None:
     if failed := [check for check in checks if not check.passed]:
-        raise RefusedError(f"The gate refused {subject}: {failed[0].detail}; {remedy}.")
+        advice = remedy if isinstance(remedy, str) else remedy(failed[0])
+        raise RefusedError(f'The gate refused {subject} at the check "{failed[0].name}": {failed[0].detail}; {advice}.')

@@ -1,18 +1,76 @@
-"""The second part of the gate, at the end of sampling. It reads no private data, and is all or nothing."""
+"""The second part of the gate, at the end of sampling. It reads only the cohort's files, and is all or nothing."""
 
+from itertools import islice
 from pathlib import Path
 
-from privacy_audit.check import Check
+from privacy_audit.check import Check, guarded
 from privacy_audit.claim import Claim, check_claim
-from privacy_audit.release import CLAIM_FILE, RELEASE_FILE, Release, check_seal, read_stored
+from privacy_audit.cohort_files import Reading
+from privacy_audit.phi import pattern_scanner
+from privacy_audit.release import (
+    CLAIM_FILE,
+    DATASHEET_FILE,
+    RELEASE_FILE,
+    VERDICT_FILE,
+    VOCABULARY_FILE,
+    Release,
+    Verdict,
+    check_seal,
+    list_files,
+    read_stored,
+)
+from tokenizer.vocabulary import Vocabulary
+
+_REMEDY = "give a folder that cem sample wrote, or sample it again"
+_ABOUT_THE_COHORT = (CLAIM_FILE, DATASHEET_FILE, VERDICT_FILE, VOCABULARY_FILE)
+_MOST_STRANGERS = 1000  # that are scanned; the first already refuses
 
 
 def check_cohort(cohort: Path) -> list[Check]:
-    remedy = "give a folder that cem sample wrote, or sample it again"
-    release = read_stored(cohort / RELEASE_FILE, Release, remedy)
-    claim = read_stored(cohort / CLAIM_FILE, Claim, remedy)
-    agrees = (release.epsilon, release.delta) == (claim.epsilon, claim.delta)
-    stated = Check(
-        "claim", agrees, f"{RELEASE_FILE} {'states' if agrees else 'differs from'} the budget of {CLAIM_FILE}"
+    release = read_stored(cohort / RELEASE_FILE, Release, _REMEDY)
+    return [
+        *check_seal(cohort, release, seal=RELEASE_FILE),
+        *guarded("model", lambda: _check_model(cohort, release)),
+        *guarded("strings", lambda: _check_patients(cohort)),
+    ]
+
+
+def _check_model(cohort: Path, release: Release) -> list[Check]:
+    claim, verdict = (
+        read_stored(cohort / CLAIM_FILE, Claim, _REMEDY),
+        read_stored(cohort / VERDICT_FILE, Verdict, _REMEDY),
     )
-    return [*check_seal(cohort, release, seal=RELEASE_FILE), *check_claim(claim), stated]
+    bound = (
+        verdict.verdict == "passed"
+        and all(verdict.files[name] == release.files[name] for name in (CLAIM_FILE, VOCABULARY_FILE))
+        and (release.epsilon, release.delta) == (claim.epsilon, claim.delta)
+    )
+    detail = f"the vocabulary and the budget are {'' if bound else 'not '}those of a model that passed its audit"
+    return [Check("model", bound, detail), *check_claim(claim)]
+
+
+def _check_patients(cohort: Path) -> list[Check]:
+    vocabulary = read_stored(cohort / VOCABULARY_FILE, Vocabulary, _REMEDY)
+    reading, scanner = Reading(vocabulary), pattern_scanner()
+    reading.read(cohort, [name for name in list_files(cohort, seal=RELEASE_FILE) if name not in _ABOUT_THE_COHORT])
+    strangers = reading.tracer.strangers
+    found = frozenset().union(
+        *map(scanner.find_in_token, vocabulary.tokens), *map(scanner.find_in_text, islice(strangers, _MOST_STRANGERS))
+    )
+    origins = "the vocabulary, the fixed phrases or the invented identities"
+    traced = (
+        f"{cohort / next(iter(strangers.values()))} holds something that is not from {origins}"
+        if strangers
+        else f"every string is from {origins}"
+    )
+    valid = f"{reading.resources:,} resources are valid, and their references resolve"
+    return [
+        Check("strings", not strangers, traced),
+        Check("phi", not found, f"the recognizers found {', '.join(sorted(found)) or 'nothing'}"),
+        Check(
+            "fhir",
+            not reading.faults,
+            f"{reading.faults[0]} is not valid" if reading.faults else valid,
+            evidence=reading.resources > 0,
+        ),
+    ]

@@ -1,13 +1,135 @@
-"""The first part of the gate, at the end of training. All or nothing."""
+"""The first part of the gate, at the end of training. It reads private data, and lets out one bit."""
 
-from privacy_audit.check import Check
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from privacy_audit.canaries import Canaries, check_noise, guess_gradients, guess_patients
+from privacy_audit.check import Check, guarded
 from privacy_audit.claim import Claim, check_claim
-from privacy_audit.phi import find_in_token
-from tokenizer.vocabulary import Vocabulary
+from privacy_audit.copies import Distances, find_copies
+from privacy_audit.extraction import Recovered, extract
+from privacy_audit.guessing import Game
+from privacy_audit.identifiers import check_identifiers
+from privacy_audit.membership import Membership, ease, infer_membership
+from privacy_audit.phi import Scanner, pattern_scanner
+from privacy_audit.pool import Pool, draw_pool
+from privacy_audit.protocol import AuditedModel
+from tokenizer.privacy.ledger import Mechanism
+from tokenizer.vocabulary import Floats, PublicCode, Vocabulary
 
 
-def audit_model(vocabulary: Vocabulary, claim: Claim) -> list[Check]:
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """What is audited. The same `key` gives the same audit, so that repeating one cannot shop for a pass."""
+
+    model: AuditedModel
+    untrained: AuditedModel
+    vocabulary: Vocabulary
+    claim: Claim
+    training: Mechanism
+    canaries: Canaries
+    tally: Floats
+    events: pl.DataFrame
+    split: pl.DataFrame
+    own_split: bool
+    identifiers: pl.DataFrame
+    public_codes: Sequence[PublicCode]
+    scanner: Callable[[], Scanner]
+    key: int
+
+
+@dataclass
+class Findings:
+    """Private. `epsilon_lower_bound` holds with 99% confidence."""
+
+    checks: list[Check] = field(default_factory=list)
+    games: list[Game] = field(default_factory=list)
+    membership: Membership | None = None
+    recovered: list[Recovered] = field(default_factory=list)
+    distances: Distances | None = None
+    recognizers: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def epsilon_lower_bound(self) -> float:
+        return max((game.bound for game in self.games if game.binding), default=0.0)
+
+
+def check_published(
+    vocabulary: Vocabulary, claim: Claim, scanner: Callable[[], Scanner] = pattern_scanner
+) -> list[Check]:
     """These checks read only what the model folder holds, so anyone who has the model can repeat them."""
-    found = sorted(frozenset().union(*map(find_in_token, vocabulary.tokens)))
-    detail = f"the pattern recognizers found {', '.join(found) or 'nothing'} in the vocabulary"
-    return [*check_claim(claim), Check("phi", not found, detail)]
+    return [
+        *guarded("ledger", lambda: check_claim(claim)),
+        *guarded("phi", lambda: [scanner().check_tokens(vocabulary.tokens)]),
+    ]
+
+
+def audit_model(case: Case) -> Findings:
+    auditor = _Auditor(case)
+    steps: dict[str, Callable[[], Check]] = {
+        "identifiers": lambda: check_identifiers(case.vocabulary, case.public_codes, case.identifiers),
+        "noise": lambda: check_noise(case.tally, case.canaries, case.training),
+        "gradient canaries": lambda: auditor.judge(
+            guess_gradients(case.tally, case.canaries, case.training, case.claim)
+        ),
+        "canary patients": auditor.canary_patients,
+        "membership": auditor.membership,
+        "extraction": auditor.extraction,
+        "copies": auditor.copies,
+    }
+    auditor.findings.checks += check_published(case.vocabulary, case.claim, auditor.scanner)
+    for name, step in steps.items():
+        auditor.findings.checks += guarded(name, lambda step=step: [step()])  # type: ignore[misc]
+    return auditor.findings
+
+
+class _Auditor:
+    def __init__(self, case: Case) -> None:
+        self.case, self.findings = case, Findings()
+
+    def judge(self, game: Game) -> Check:
+        self.findings.games.append(game)
+        return game.check(self.case.claim)
+
+    def scanner(self) -> Scanner:
+        scanner = self.case.scanner()
+        self.findings.recognizers = scanner.names
+        return scanner
+
+    def canary_patients(self) -> Check:
+        case, charts = self.case, self.case.canaries.patients
+        scores = ease(charts, case.model.surprises(charts), case.untrained.surprises(charts))
+        return self.judge(guess_patients(scores, case.canaries, case.claim))
+
+    def membership(self) -> Check:
+        scores = ease(self._pool.charts, self.case.model.surprises(self._pool.charts), self._rarity)
+        game, self.findings.membership = infer_membership(scores, self._pool, self.case.claim, self._random(1))
+        return self.judge(game)
+
+    def extraction(self) -> Check:
+        game, self.findings.recovered = extract(self.case.model, self._pool, self._rarity, self.case.claim)
+        return self.judge(game)
+
+    def copies(self) -> Check:
+        game, self.findings.distances = find_copies(self.case.model, self._pool, self.case.claim, self._random(2))
+        return self.judge(game)
+
+    @cached_property
+    def _pool(self) -> Pool:
+        case = self.case
+        return draw_pool(case.events, case.split, case.vocabulary, self._random(0), own_split=case.own_split)
+
+    @cached_property
+    def _rarity(self) -> Floats:
+        return self.case.untrained.surprises(self._pool.charts)
+
+    def _random(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.case.key, stream])

@@ -1,77 +1,86 @@
-"""Finds identifiers in strings with Presidio's pattern recognizers. They never see the extract, or the network."""
+"""Scans strings for identifiers, each distinct string once."""
 
 import re
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Iterable
+from functools import cache
 
+from privacy_audit.check import Check
+from privacy_audit.recognizers import EPONYM, has_common_name, name_recognizer, pattern_recognizers
 from tokenizer.systems import LOCAL_ADDRESS, split_code
 from tokenizer.vocabulary import Token
 
 _LEAST_SCORE = 0.4  # below this Presidio guesses from the number of digits alone
+_LEAST_NAME_SCORE = 0.9
 _OID = re.compile(r"(?<![\d.])[012](\.\d+){4,}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_LONG_NUMBER = re.compile(r"(?<![\d.])\d{7,}(?! ?(?i:unt|units?|iu|u)\b)")  # a dose can be 1200000 units
+_TEXTS = ("display", "qualifier_display")
+
+
+class Scanner:
+    def __init__(self, name_model: str | None = None) -> None:
+        self._patterns = pattern_recognizers()
+        self._model = None if name_model is None else name_recognizer(name_model)
+        self._found: dict[str, frozenset[str]] = {}
+        ours = ("common names", "long numbers in display texts")
+        self.names = (*(known.name for known in self._patterns), *ours, *([self._model.name] if self._model else []))
+
+    def find_in_text(self, text: str) -> frozenset[str]:
+        """The kinds of identifier in a text. A bare number of seven digits counts here, but not in a code."""
+        return self._find(text) | ({"RECORD_NUMBER"} if _LONG_NUMBER.search(_UUID.sub("", text)) else set())
+
+    def find_in_code(self, spelled: str) -> frozenset[str]:
+        parts = split_code(spelled)
+        if parts.standard and re.fullmatch(parts.standard.syntax, parts.code):
+            return frozenset()
+        if parts.address is None:
+            return self.find_in_text(parts.code)
+        if parts.standard or parts.address == LOCAL_ADDRESS:
+            return self._find(parts.code)
+        return self._find(parts.code) | (self._find(_OID.sub("", parts.address)) - {"URL"})
+
+    def find_in_token(self, token: Token) -> frozenset[str]:
+        return self._find_in_form(token).union(*(self.find_in_text(getattr(token, name) or "") for name in _TEXTS))
+
+    def check_tokens(self, tokens: Iterable[Token]) -> Check:
+        found = sorted(frozenset().union(*map(self.find_in_token, tokens)))
+        return Check("phi", not found, f"the recognizers found {', '.join(found) or 'nothing'} in the vocabulary")
+
+    def screen(self, tokens: list[Token]) -> list[Token]:
+        """A flagged display text gives way to its code. A token with a flagged code, unit or answer is dropped."""
+        return [
+            token.model_copy(update={name: None for name in _TEXTS if self.find_in_text(getattr(token, name) or "")})
+            for token in tokens
+            if not self._find_in_form(token)
+        ]
+
+    def _find_in_form(self, token: Token) -> frozenset[str]:
+        codes = (self.find_in_code(code) for code in (token.code, token.qualifier) if code)
+        return frozenset().union(*codes, *(self.find_in_text(text) for text in (token.unit, token.category) if text))
+
+    def _find(self, text: str) -> frozenset[str]:
+        if text not in self._found:
+            self._found[text] = self._analyze(_UUID.sub(" ", text))
+        return self._found[text]
+
+    def _analyze(self, text: str) -> frozenset[str]:
+        # Patterns stop at word boundaries, which the separators of compound codes would hide.
+        spaced = re.sub(r"(?<!:)//|\|", " ; ", text).replace("_", " ")
+        results = (result for known in self._patterns for result in known.analyze(spaced, known.supported_entities))
+        found = {result.entity_type for result in results if result.score >= _LEAST_SCORE}
+        return frozenset(found | ({"PERSON"} if has_common_name(spaced) or self._model_finds_name(spaced) else set()))
+
+    def _model_finds_name(self, text: str) -> bool:
+        """Only names of two words or more, since one word alone is mostly an eponym or a drug."""
+        return self._model is not None and any(
+            found.entity_type == "PERSON"
+            and found.score >= _LEAST_NAME_SCORE
+            and " " in text[found.start : found.end]
+            and not EPONYM.match(text, found.end)
+            for found in self._model.analyze(text, ["PERSON"])
+        )
 
 
 @cache
-def _recognizers() -> list[Any]:
-    """Used one by one, since Presidio's engine would download a spaCy model."""
-    from presidio_analyzer import PatternRecognizer
-    from presidio_analyzer import predefined_recognizers as known
-
-    def only(entity: str, patterns: list[Any]) -> Any:
-        return PatternRecognizer(supported_entity=entity, patterns=patterns)
-
-    return [
-        known.PhoneRecognizer(),
-        known.UsSsnRecognizer(),
-        known.UsItinRecognizer(),
-        known.UsMbiRecognizer(),
-        known.CreditCardRecognizer(),
-        known.IbanRecognizer(),
-        known.IpRecognizer(),
-        known.MacAddressRecognizer(),
-        known.DateRecognizer(),
-        # The stock one confirms a match by fetching a list of suffixes.
-        only("EMAIL_ADDRESS", known.EmailRecognizer.PATTERNS),
-        # Without a scheme, "Cholesterol.in HDL" is a site in India.
-        only("URL", [pattern for pattern in known.UrlRecognizer.PATTERNS if "https?" in pattern.regex]),
-    ]
-
-
-@lru_cache(maxsize=100_000)
-def find_in_text(text: str) -> frozenset[str]:
-    """The kinds of identifier in a text."""
-    # Patterns stop at word boundaries, which the separators of compound codes would hide.
-    spaced = re.sub(r"(?<!:)//|[|_]", " ; ", text)
-    results = (result for known in _recognizers() for result in known.analyze(spaced, known.supported_entities))
-    return frozenset(result.entity_type for result in results if result.score >= _LEAST_SCORE)
-
-
-def find_in_code(spelled: str) -> frozenset[str]:
-    parts = split_code(spelled)
-    if parts.standard and re.fullmatch(parts.standard.syntax, parts.code):
-        return frozenset()
-    if parts.standard or parts.address in (None, LOCAL_ADDRESS):
-        return find_in_text(parts.code)
-    return find_in_text(parts.code) | (find_in_text(_OID.sub("", parts.address or "")) - {"URL"})
-
-
-def find_in_token(token: Token) -> frozenset[str]:
-    return _find_in_form(token).union(
-        *(find_in_text(text) for text in (token.display, token.qualifier_display) if text)
-    )
-
-
-def _find_in_form(token: Token) -> frozenset[str]:
-    codes = (find_in_code(code) for code in (token.code, token.qualifier) if code)
-    return frozenset().union(*codes, *(find_in_text(text) for text in (token.unit, token.category) if text))
-
-
-def screen(tokens: list[Token]) -> list[Token]:
-    """A flagged display text gives way to its code. A token with a flagged code, unit or answer is dropped."""
-
-    def flagged_texts(token: Token) -> list[str]:
-        return [name for name in ("display", "qualifier_display") if find_in_text(getattr(token, name) or "")]
-
-    return [
-        token.model_copy(update=dict.fromkeys(flagged_texts(token))) for token in tokens if not _find_in_form(token)
-    ]
+def pattern_scanner() -> Scanner:
+    return Scanner()

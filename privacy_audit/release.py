@@ -12,6 +12,7 @@ from tokenizer.errors import InputError
 
 Stored = TypeVar("Stored", bound=BaseModel)
 CLAIM_FILE, VERDICT_FILE, RELEASE_FILE = "privacy.json", "verdict.json", "release.json"
+VOCABULARY_FILE, DATASHEET_FILE = "vocabulary.json", "datasheet.html"
 _LEFT_BY_FILE_MANAGERS = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -34,11 +35,18 @@ class Release(Verdict):
     now: AwareDatetime
 
 
+def list_files(folder: Path, *, seal: str) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.name not in _LEFT_BY_FILE_MANAGERS and path != folder / seal)
+    # A link to a folder is listed, since what lies behind it would not be.
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_symlink() or not path.is_dir())
+
+
 def hash_files(folder: Path, *, seal: str) -> dict[str, str]:
-    paths = (path for path in folder.rglob("*") if not path.is_dir() and path.name not in _LEFT_BY_FILE_MANAGERS)
-    named = {path.relative_to(folder).as_posix(): path for path in paths if path != folder / seal}
     return {
-        name: hashlib.sha256(read_bytes(named[name], "copy the folder again")).hexdigest() for name in sorted(named)
+        name: hashlib.sha256(
+            b"" if (folder / name).is_dir() else read_bytes(folder / name, "copy it again")
+        ).hexdigest()
+        for name in list_files(folder, seal=seal)
     }
 
 

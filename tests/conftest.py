@@ -81,6 +81,11 @@ def cohort(run, tmp_path_factory):
 
 
 @pytest.fixture
+def run_copy(run, tmp_path):
+    return shutil.copytree(run, tmp_path / "run")
+
+
+@pytest.fixture
 def model_copy(run, tmp_path):
     return shutil.copytree(run / "model", tmp_path / "model")
 

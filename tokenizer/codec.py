@@ -1,7 +1,7 @@
 """From events to timelines of tokens, and back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 import numpy as np
@@ -13,6 +13,8 @@ from tokenizer.grammar import Grammar, Ints
 from tokenizer.grids import DAY, OLDEST_AGE, YEAR, gap_bins
 from tokenizer.matching import with_tokens
 from tokenizer.vocabulary import Floats, Token
+
+CANARY = len(SEX_CODES)  # opens the audit's made-up patients in place of a sex; sampling never draws it
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,20 @@ class Timelines:
 
     def __len__(self) -> int:
         return len(self.sex)
+
+    def take(self, patients: Ints, lengths: Ints | None = None) -> "Timelines":
+        """These patients in this order; with `lengths`, only so many of the first rows of each."""
+        lengths = np.diff(self.offsets)[patients] if lengths is None else lengths
+        offsets = np.append(0, np.cumsum(lengths))
+        rows = np.repeat(self.offsets[patients] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        by_row = (self.token[rows], self.elapsed[rows], self.quantile[rows])
+        return Timelines(offsets, self.sex[patients], self.age[patients], *by_row)
+
+    @staticmethod
+    def joined(parts: Sequence["Timelines"]) -> "Timelines":
+        offsets = np.append(0, np.cumsum(np.concatenate([np.diff(part.offsets) for part in parts])))
+        columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Timelines)[1:])
+        return Timelines(offsets, *columns)
 
     def patient_of_row(self) -> Ints:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
@@ -77,7 +93,9 @@ def encode(events: pl.DataFrame, tokens: Sequence[Token], random: np.random.Gene
     quantile = np.full(len(token), np.nan)
     for index, at in _rows_by_token(token, ~np.isnan(values)).items():
         if scale := tokens[index].scale:
-            quantile[at] = scale.to_quantiles(values[at], random.random(len(at)))
+            # One dither for all of a patient's values, so that a value that repeats has the same quantile again.
+            owner = np.unique(np.searchsorted(offsets, at, "right"), return_inverse=True)[1]
+            quantile[at] = scale.to_quantiles(values[at], random.random(owner[-1] + 1)[owner])
     return Timelines(offsets, patients["sex"].to_numpy(), patients["age"].to_numpy(), token, elapsed, quantile)
 
 

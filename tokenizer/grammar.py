@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenizer.events import ENCOUNTER_CLASSES, ENCOUNTER_KINDS, KINDS, Kind
-from tokenizer.grids import GAP_BINS
 from tokenizer.vocabulary import END_OF_RECORD, Token
 
 Ints = NDArray[np.int64]
@@ -31,15 +30,13 @@ class Grammar:
         self.toggles = np.array([*(_CLASS_BITS[t.code] if t.kind in ENCOUNTER_KINDS else 0 for t in tokens), 0, 0])
         self.opens, self.closes, self.dies = (self.kind == KINDS.index(kind) for kind in (*ENCOUNTER_KINDS, Kind.DEATH))
 
-    def allowed_gaps(self, previous: Ints, opened: Ints) -> Bools:
+    def options(self, previous: Ints, opened: Ints) -> Bools:
+        """Two columns: whether another token can come at this instant, and whether time can move on."""
         closers = np.flatnonzero(self.closes)
         can_close = (opened[..., None] & self.toggles[closers] > 0) & (
             self.rank[closers] > self.rank[previous][..., None]
         )
-        allowed = np.empty((*previous.shape, GAP_BINS), dtype=bool)
-        allowed[..., 0] = (opened == 0) | can_close.any(axis=-1)
-        allowed[..., 1:] = ((previous != self.start) & ~self.dies[previous])[..., None]
-        return allowed
+        return np.stack([(opened == 0) | can_close.any(axis=-1), (previous != self.start) & ~self.dies[previous]], -1)
 
     def allowed_tokens(self, previous: Ints, opened: Ints, gap: Ints) -> Bools:
         """Which of the tokens, and the end of the record as the last column, can follow after this gap."""

@@ -9,10 +9,19 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
 from torch import Tensor
 
-from cem.model.network import Network, Shape
+from cem.model.network import Network, Shape, untrained_network
 from cem.storage import write_whole
 from privacy_audit.claim import Claim
-from privacy_audit.release import CLAIM_FILE, VERDICT_FILE, Verdict, hash_files, read_bytes, read_stored, to_bytes
+from privacy_audit.release import (
+    CLAIM_FILE,
+    VERDICT_FILE,
+    VOCABULARY_FILE,
+    Verdict,
+    hash_files,
+    read_bytes,
+    read_stored,
+    to_bytes,
+)
 from tokenizer.errors import InputError, RefusedError
 from tokenizer.vocabulary import Vocabulary
 
@@ -38,7 +47,7 @@ class Model:
     weights: dict[str, Tensor]
 
     def network(self) -> Network:
-        network = Network(self.vocabulary, self.config.shape)
+        network = untrained_network(self.vocabulary, self.config.shape)
         network.load_state_dict(self.weights)
         return network.eval()
 
@@ -47,7 +56,7 @@ def write_model(folder: Path, model: Model, *, passed: bool) -> None:
     write_whole(folder / "weights.safetensors", safetensors.torch.save(model.weights))
     for name, stored in (
         ("config.json", model.config),
-        ("vocabulary.json", model.vocabulary),
+        (VOCABULARY_FILE, model.vocabulary),
         (CLAIM_FILE, model.claim),
     ):
         write_whole(folder / name, to_bytes(stored))
@@ -59,7 +68,7 @@ def read_model(folder: Path) -> tuple[Model, Verdict]:
     """Only reads. Whether the model may be used is for the gate to say."""
     verdict = read_stored(folder / VERDICT_FILE, Verdict, _REMEDY)
     config = read_stored(folder / "config.json", Config, _REMEDY)
-    vocabulary = read_stored(folder / "vocabulary.json", Vocabulary, _REMEDY)
+    vocabulary = read_stored(folder / VOCABULARY_FILE, Vocabulary, _REMEDY)
     claim = read_stored(folder / CLAIM_FILE, Claim, _REMEDY)
     return Model(config, vocabulary, claim, read_tensors(folder / "weights.safetensors", _REMEDY)), verdict
 

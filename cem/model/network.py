@@ -1,10 +1,14 @@
-"""A Llama decoder with one position per event and three heads: the gap, the code given it, the value given both.
+"""A Llama decoder with one position per event, and heads for the next event's time, code and value.
+
+At each instant every token has its own odds of occurring. The next event is the first in the vocabulary's order that
+does; if none does, the gap head moves time on. Beside the decoder's state, the heads read plain tables (what came
+together, what was last done when), which noise hides far less than anything the decoder would have to discover.
 
 Every trained weight sits in a `Linear` or an `Embedding` whose input has the windows on its first axis, which is what
 lets Opacus give a gradient for each. The heads start at zero, on top of the vocabulary's noisy rates.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +17,28 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, silu
 from transformers import LlamaConfig, LlamaModel
 
-from cem.model.features import CLOCK_FEATURES, FACT_FEATURES, RECENCY_KNOTS, Featurizer, Inputs, Upcoming
+from cem.model.features import (
+    CLOCK_FEATURES,
+    FACT_FEATURES,
+    NEVER,
+    PERSON_FEATURES,
+    PHASES,
+    Featurizer,
+    Inputs,
+    Instant,
+    Outlook,
+)
+from tokenizer.anatomy import sex_of
 from tokenizer.grids import GAP_BINS
-from tokenizer.vocabulary import END_OF_RECORD, Vocabulary
+from tokenizer.outlines import CELLS
+from tokenizer.vocabulary import END_OF_RECORD, SITUATIONS, Vocabulary
 
 HEAD_WIDTH = 16
 _FORBIDDEN = -1e9
 # Adam moves every weight about as far, noise included, so a wide input is scaled down to keep its sum steady.
-_STATE_GAIN, _RESULT_GAIN, _VALUE_GAIN, _CARRY_GAIN = 0.25, 0.5, 0.3, 0.5
+_STATE_GAIN = 0.25
+_DECODER_PACE = 0.3  # noise hurts the inner layers more than the heads
+_WRONG_SEX = -12  # log odds
 _COMMON_SHARE = 0.02  # of its kind's events: a token this common gets the code head's full reach
 
 
@@ -37,53 +55,107 @@ class Shape(BaseModel):
         return self.context // 4
 
 
+class Value(NamedTuple):
+    """The next value's normal score: the `last` one again, or else a draw from a normal distribution."""
+
+    last: Tensor
+    repeat_odds: Tensor
+    mean: Tensor
+    log_spread: Tensor
+
+
+class Head(nn.Module):
+    """A layer that starts at zero. `gain` sets its part of a clipped gradient, and `pace` how fast it learns."""
+
+    def __init__(self, layer: nn.Module, *, gain: float, pace: float) -> None:
+        super().__init__()
+        self.layer, self.gain, self.pace = layer, gain, pace
+        for weight in layer.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.layer(inputs) * self.gain
+        return outputs
+
+
+def _table(rows: int, columns: int = 1, *, gain: float, pace: float) -> Head:
+    return Head(nn.Embedding(rows, columns), gain=gain, pace=pace)
+
+
+def _linear(inputs: int, outputs: int, *, gain: float, pace: float) -> Head:
+    return Head(nn.Linear(inputs, outputs, bias=False), gain=gain, pace=pace)
+
+
 class Network(nn.Module):
     gap_prior: Tensor
     code_prior: Tensor
     reach: Tensor
+    kind: Tensor
     tracked: Tensor
+    measured: Tensor
+    unmeasured: Tensor
+    sex_prior: Tensor
+    recency_rows: Tensor
     tracked_slot: Tensor
     result_slot: Tensor
     value_slot: Tensor
-    kind: Tensor
+    # Set by calibration, after training.
+    code_shift: Tensor  # of each token's log odds, and further once it has occurred
+    value_shift: Tensor  # the mean and log standard deviation of each token's sampled scores, which are taken out
+    outline_odds: Tensor  # these add up to the log chance that a sampled record is kept
 
     def __init__(self, vocabulary: Vocabulary, shape: Shape) -> None:
         super().__init__()
         self.shape, self.featurizer = shape, Featurizer(vocabulary)
-        width, tracked = shape.width, self.featurizer.tracked
-        self.measured = len(self.featurizer.tracked_values)
+        width, tracked, measured = shape.width, len(self.featurizer.tracked), len(self.featurizer.tracked_values)
+        valued, kinds, tokens = int(self.featurizer.valued.sum()) + 1, END_OF_RECORD + 1, vocabulary.end + 1
         self.token_in = nn.Embedding(vocabulary.start + 1, width)
         self.gap_in = nn.Embedding(GAP_BINS, width)
-        self.facts_in = nn.Linear(FACT_FEATURES + self.measured + len(tracked), width, bias=False)
+        self.facts_in = nn.Linear(FACT_FEATURES + measured + tracked, width, bias=False)
         self.decoder = _decoder(shape)
-        self.gap_out = nn.Linear(width + CLOCK_FEATURES, GAP_BINS)
         self.next_gap_in = nn.Embedding(GAP_BINS, width)
         self.next_clock_in = nn.Linear(CLOCK_FEATURES, width, bias=False)
         self.mix = nn.Linear(width, width)
-        self.code_out = nn.Linear(width, vocabulary.end + 1)
-        self.kind_out = nn.Linear(width + CLOCK_FEATURES + self.measured, END_OF_RECORD + 1)
-        self.recency_out = nn.Embedding(len(RECENCY_KNOTS) + 2, 1)
-        self.carry_out = nn.Embedding(len(RECENCY_KNOTS) + 2, 2)
-        self.value_out = nn.Embedding(int(self.featurizer.valued.sum()) + 1, width + self.measured + 4)
         for layer in (self.token_in, self.gap_in, self.next_gap_in):
             nn.init.normal_(layer.weight, std=0.5)
-        for head in (self.gap_out, self.code_out, self.kind_out, self.recency_out, self.carry_out, self.value_out):
-            for weight in head.parameters():
-                nn.init.zeros_(weight)
+
+        self.gap_out = _linear(width, GAP_BINS - 1, gain=1, pace=1)
+        self.gap_by_phase = _table(PHASES, GAP_BINS - 1, gain=3, pace=2)
+        self.arrival = _table(PHASES, PHASES, gain=5, pace=3)
+        self.demand = _table(PHASES, gain=1, pace=1)
+
+        self.code_out = _linear(width + PERSON_FEATURES, tokens, gain=1, pace=1)
+        self.kind_out = _linear(width + CLOCK_FEATURES, kinds, gain=0.7, pace=1)
+        self.kind_by_phase = _table(SITUATIONS * PHASES, kinds, gain=4, pace=6)
+        self.together = _linear(tracked, tracked, gain=3, pace=3)
+        self.history = _linear(tracked + measured, tracked, gain=1.2, pace=1)
+        self.spacing = _table(PHASES * PHASES, gain=4, pace=8)
+        self.recency = _table(tracked * (NEVER + 1), gain=3, pace=2)
+        self.ending = _linear(tracked + 2 * measured + FACT_FEATURES, 2, gain=12, pace=1)  # death, and the record's end
+
+        self.value_out = _table(valued, width, gain=0.3, pace=0.2)
+        # These two have a row for each token's first value and one for its later ones.
+        self.cross = _table(2 * valued, tracked + measured + PERSON_FEATURES, gain=0.8, pace=0.5)
+        self.own = _table(2 * valued, 6, gain=0.8, pace=1)
+        self.carry = _table(NEVER + 1, 2, gain=0.5, pace=0.5)
         for name, values in _fixed_tables(vocabulary, self.featurizer).items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
+        self.register_buffer("code_shift", torch.zeros(2, tokens))
+        self.register_buffer("value_shift", torch.zeros(2, tokens + 1))
+        self.register_buffer("outline_odds", torch.zeros(CELLS + 1))
 
     def trained_weights(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.requires_grad]
 
-    def first_weights(self) -> list[Tensor]:
-        """Those of the layers that read data. A backward pass that reaches them has passed every layer."""
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Embedding)]
-        return [*(layer.weight for layer in layers), self.facts_in.weight, self.next_clock_in.weight]
+    def paces(self) -> list[float]:
+        """For each trained weight, its multiple of the learning rate."""
+        heads = {head.layer.weight: head.pace / head.gain for head in self.modules() if isinstance(head, Head)}
+        inner = dict.fromkeys(self.decoder.parameters(), _DECODER_PACE)
+        return [(heads | inner).get(weight, 1.0) for weight in self.trained_weights()]
 
     def embed(self, inputs: Inputs) -> Tensor:
         embedded: Tensor = self.token_in(inputs.token) + self.gap_in(inputs.gap)
-        return embedded + self.facts_in(torch.cat([inputs.facts, inputs.results * _RESULT_GAIN], -1))
+        return embedded + self.facts_in(torch.cat([inputs.facts, inputs.results / 2, inputs.seen / 2], -1))
 
     def read(self, embedded: Tensor, cache: Any = None) -> Tensor:
         """The state after each event. Padding goes at the end, where causal attention never sees it."""
@@ -92,48 +164,82 @@ class Network(nn.Module):
         ).last_hidden_state
         return hidden
 
-    def gap_logits(self, hidden: Tensor, inputs: Inputs, allowed: Tensor) -> Tensor:
-        clock = inputs.facts[..., :CLOCK_FEATURES]
-        logits: Tensor = (
-            self.gap_out(torch.cat([hidden * _STATE_GAIN, clock], -1)) + self.gap_prior[clock[..., -1].long()]
+    def gap_logits(self, hidden: Tensor, outlook: Outlook) -> Tensor:
+        """For the gaps from bin 1 on, given that this instant has no more events."""
+        # How much is due in each phase, given what was last done when.
+        due = outlook.backlog @ (self.spacing.layer.weight.detach().view(PHASES, -1).T * self.spacing.gain).sigmoid()
+        by_phase = self.arrival(outlook.phase) + (1 + self.demand(outlook.phase)) * due.clamp(min=1e-6).log()
+        inside = (outlook.phase < PHASES - 1).long()
+        logits: Tensor = self.gap_out(hidden * _STATE_GAIN) + self.gap_by_phase(outlook.phase)
+        return logits + by_phase.gather(-1, outlook.arrivals) + self.gap_prior[inside]
+
+    def code_odds(self, hidden: Tensor, inputs: Inputs, instant: Instant) -> Tensor:
+        """Each token's log odds of occurring at this instant, given that none before it in order is still to come."""
+        state = hidden + self.next_gap_in(instant.gap) + self.next_clock_in(instant.clock)
+        state = (state + silu(self.mix(state))) * _STATE_GAIN
+        by_kind = self.kind_out(torch.cat([state, instant.clock], -1))
+        by_kind = by_kind + self.kind_by_phase(instant.situation * PHASES + instant.phase)
+        seen, person = _evened(inputs.seen), inputs.facts[..., CLOCK_FEATURES:]
+        ending = self.ending(torch.cat([seen, inputs.results * 0.6, inputs.changes * 0.3, inputs.facts * 0.7], -1))
+        by_kind = by_kind + nn.functional.pad(ending, (by_kind.shape[-1] - 2, 0))
+        by_tracked = (
+            self.together((instant.recency == 0).float())
+            + self.history(torch.cat([seen, inputs.results * 0.3], -1))
+            + self.spacing(instant.phase.unsqueeze(-1) * PHASES + instant.last_phases)[..., 0]
+            + self.recency(self.recency_rows + instant.recency)[..., 0]
+            + inputs.seen * self.code_shift[1, self.tracked]
         )
-        return logits.masked_fill(~allowed, _FORBIDDEN)
+        prior = (self.code_prior + self.code_shift[0])[instant.situation] + person[..., :2] @ self.sex_prior
+        odds = self.code_out(torch.cat([state, person * 2], -1)) * self.reach + by_kind[..., self.kind] + prior
+        return odds.index_add(-1, self.tracked, by_tracked).masked_fill(~instant.allowed, _FORBIDDEN)
 
-    def after_gap(self, hidden: Tensor, upcoming: Upcoming) -> Tensor:
-        state = hidden + self.next_gap_in(upcoming.gap) + self.next_clock_in(upcoming.clock)
-        mixed: Tensor = state + silu(self.mix(state))
-        return mixed * _STATE_GAIN
+    def value(self, hidden: Tensor, inputs: Inputs, recency: Tensor, token: Tensor) -> Value:
+        def of_token(table: Tensor, slots: Tensor, absent: float) -> Tensor:
+            return nn.functional.pad(table, (0, 1), value=absent).gather(-1, slots[token].unsqueeze(-1))[..., 0]
 
-    def code_logits(self, state: Tensor, inputs: Inputs, upcoming: Upcoming) -> Tensor:
-        """Each token gets a chance of occurring at this instant; the next one is the first in order that does."""
-        by_kind = self.kind_out(torch.cat([state, upcoming.clock, inputs.results[..., : self.measured]], -1))
-        odds = self.code_out(state) * self.reach + by_kind[..., self.kind] + self.code_prior[upcoming.situation]
-        odds = odds.index_add(-1, self.tracked, self.recency_out(_recency_bins(upcoming.since))[..., 0])
-        odds = odds.masked_fill(~upcoming.allowed, _FORBIDDEN)
-        return odds + logsigmoid(-odds).cumsum(-1)
-
-    def value_distribution(
-        self, state: Tensor, inputs: Inputs, upcoming: Upcoming, token: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Mean and log standard deviation of the next value's normal score."""
-        results = inputs.results[..., : self.measured]
-        own = self.tracked_slot[token].unsqueeze(-1)
-        last = nn.functional.pad(results, (0, 1)).gather(-1, self.result_slot[token].unsqueeze(-1))[..., 0]
-        since = nn.functional.pad(upcoming.since, (0, 1), value=torch.nan).gather(-1, own)[..., 0]
-        carry, narrowing = (self.carry_out(_recency_bins(since)) * _CARRY_GAIN).unbind(-1)
-        weights = self.value_out(self.value_slot[token]) * _VALUE_GAIN
-        shift, own_carry, spread, own_narrowing = weights[..., -4:].unbind(-1)
-        mean = (
-            shift
-            + (0.5 + carry + own_carry) * last
-            + (weights[..., :-4] * torch.cat([state, results * _RESULT_GAIN], -1)).sum(-1)
-        )
-        log_spread = spread + (narrowing + own_narrowing - 0.15) * ~since.isnan()
-        return mean, log_spread.clamp(-3, 0.5)
+        last, change = (of_token(table, self.result_slot, 0) for table in (inputs.results, inputs.changes))
+        since = of_token(recency, self.tracked_slot, NEVER)
+        later, slot = since < NEVER, self.value_slot[token]
+        shift, own_carry, reversion, spread, repeat, repeat_slope = self.own(2 * slot + later).unbind(-1)
+        carry, narrowing = self.carry(since).unbind(-1)
+        fresh = recency[..., self.measured] == 0
+        others = [
+            inputs.results * torch.where(fresh, 1.0, 0.7),
+            inputs.changes * fresh,
+            _evened(inputs.seen[..., self.unmeasured]) * 1.5,
+            inputs.facts[..., CLOCK_FEATURES:],
+        ]
+        mean = shift + (0.6 + carry + own_carry) * last + reversion * change
+        mean = mean + (self.cross(2 * slot + later) * torch.cat(others, -1)).sum(-1)
+        mean = mean + (self.value_out(slot) * hidden * _STATE_GAIN).sum(-1)
+        repeat_odds = torch.where(later, 4 * repeat + 2 * repeat_slope * last - 2.5, _FORBIDDEN)
+        return Value(last, repeat_odds, mean, (spread + narrowing - 0.25 * later).clamp(-3, 0.5))
 
 
-def _recency_bins(since: Tensor) -> Tensor:
-    return torch.where(since.isnan(), len(RECENCY_KNOTS) + 1, torch.bucketize(since, RECENCY_KNOTS.to(since.device)))
+def _evened(flags: Tensor) -> Tensor:
+    """Scaled so that a long history takes no larger part of the gradient than a short one."""
+    return flags * 2 / flags.sum(-1, keepdim=True).clamp(min=4).sqrt()
+
+
+def untrained_network(vocabulary: Vocabulary, shape: Shape) -> Network:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # the starting weights are public
+        return Network(vocabulary, shape)
+
+
+def first_to_occur(odds: Tensor) -> Tensor:
+    """The log chance that each token is the first in order to occur, and in a last column that none does."""
+    passed = logsigmoid(-odds).cumsum(-1)
+    return torch.cat([odds + passed, passed[..., -1:]], -1)
+
+
+def at_this_instant(odds: Tensor, allowed: Tensor) -> Tensor:
+    """Logits of each token coming at this instant, and in a last column of time moving on."""
+    logits = first_to_occur(odds)
+    stays, moves = allowed[..., :1], allowed[..., 1:2]
+    return torch.cat(
+        [logits[..., :-1].masked_fill(~stays, _FORBIDDEN), logits[..., -1:].masked_fill(~moves, _FORBIDDEN)], -1
+    )
 
 
 def _decoder(shape: Shape) -> nn.Module:
@@ -166,12 +272,22 @@ def _fixed_tables(vocabulary: Vocabulary, featurizer: Featurizer) -> dict[str, n
         return slot
 
     return {
-        "gap_prior": np.log(np.array(vocabulary.rates.gaps) + 1e-12).astype(np.float32),
-        "code_prior": np.log(chance).astype(np.float32),
+        "gap_prior": np.log(np.array(vocabulary.rates.gaps)[:, 1:] + 1e-12).astype(np.float32),
+        "code_prior": np.log(chance / (1.1 - chance)).astype(np.float32),
         # Noise moves a rare token's weights as far as a common one's, with less to pull them back.
         "reach": np.clip(np.sqrt(within_kind / _COMMON_SHARE), 0.05, 1).astype(np.float32),
         "kind": kind,
         "tracked": tracked,
+        "measured": featurizer.tracked_values,
+        "unmeasured": np.flatnonzero(~featurizer.valued[tracked]),
+        "sex_prior": np.array(
+            [
+                [*(_WRONG_SEX * (sex_of(token) == other) for token in vocabulary.tokens), 0]
+                for other in ("male", "female")
+            ],
+            dtype=np.float32,
+        ),
+        "recency_rows": np.arange(len(tracked)) * (NEVER + 1),
         "tracked_slot": slots(tracked),
         "result_slot": slots(measured),
         "value_slot": slots(np.flatnonzero(featurizer.valued)),

@@ -1,22 +1,74 @@
-"""`cem audit`: repeats the gate's checks."""
+"""The model audit on a run's folder, and `cem audit`, which repeats the gate's checks."""
 
+from functools import partial
 from pathlib import Path
 
-from cem.model.folder import REFUSAL_FILE, find_model, read_model
-from cem.private_folder import PrivateFolder
+import numpy as np
+
+from cem.model.folder import REFUSAL_FILE, Model, find_model, read_model
+from cem.model.network import untrained_network
+from cem.private_folder import REMEDY, Manifest, PrivateFolder
 from cem.results import Audit
-from privacy_audit.check import Check
-from privacy_audit.cohort_check import check_cohort
-from privacy_audit.model_audit import audit_model
-from privacy_audit.release import VERDICT_FILE, check_seal
+from cem.training.loop import read_tally
+from cem.training.preparation import Preparation
+from cem.training.scoring import Scorer
+from privacy_audit.canaries import Canaries, draw_canaries
+from privacy_audit.check import Check, guarded
+from privacy_audit.model_audit import Case, Findings, audit_model, check_published
+from privacy_audit.phi import Scanner
+from privacy_audit.release import VERDICT_FILE, check_seal, read_stored
 
 
-def repeat_audit(cohort: Path | None, run: Path | None) -> Audit:
-    checks = (*(check_cohort(cohort) if cohort else ()), *(_check_run(run) if run else ()))
-    return Audit(passed=all(check.passed for check in checks), checks=checks)
+def canaries_of(manifest: Manifest, prepared: Preparation) -> Canaries:
+    random = np.random.default_rng(manifest.key_for("canaries"))
+    return draw_canaries(prepared.vocabulary, prepared.plan.canary_patients, random)
 
 
-def _check_run(run: Path) -> list[Check]:
-    folder = PrivateFolder(run).refused_model if (run / REFUSAL_FILE).exists() else find_model(run)
-    model, verdict = read_model(folder)
-    return [*check_seal(folder, verdict, seal=VERDICT_FILE), *audit_model(model.vocabulary, model.claim)]
+def attack(model: Model, folder: PrivateFolder) -> Findings:
+    """All that it reads is stored, so a repeat gives the same findings."""
+    findings = Findings()
+
+    def run() -> list[Check]:
+        nonlocal findings
+        findings = audit_model(case_of(model, folder))
+        return findings.checks
+
+    checks = guarded("private files", run)
+    findings.checks = list(checks)
+    return findings
+
+
+def case_of(model: Model, folder: PrivateFolder) -> Case:
+    manifest, prepared, config = folder.manifest(), read_stored(folder.preparation, Preparation, REMEDY), model.config
+    networks = (model.network(), untrained_network(model.vocabulary, config.shape).eval())
+    trained, untrained = (Scorer(network, model.vocabulary, config.longest_record) for network in networks)
+    return Case(
+        model=trained,
+        untrained=untrained,
+        vocabulary=model.vocabulary,
+        claim=model.claim,
+        training=prepared.plan.mechanism,
+        canaries=canaries_of(manifest, prepared),
+        tally=read_tally(folder.checkpoint),
+        events=folder.events(),
+        split=folder.table("split"),
+        own_split=manifest.own_split,
+        identifiers=folder.table("identifiers"),
+        public_codes=manifest.public_codes,
+        scanner=partial(Scanner, manifest.settings.name_model),
+        key=manifest.key_for("audit"),
+    )
+
+
+def repeat_audit(run: Path) -> Audit:
+    """A model folder that was copied out of its run can only be checked for what it holds itself."""
+    folder = PrivateFolder(run)
+    path = folder.candidate if (run / REFUSAL_FILE).exists() and folder.candidate.exists() else find_model(run)
+    model, verdict = read_model(path)
+    if folder.path.is_dir():
+        findings = attack(model, folder)
+        checks, bound = findings.checks, findings.epsilon_lower_bound
+    else:
+        checks, bound = check_published(model.vocabulary, model.claim), None
+    checks = [*check_seal(path, verdict, seal=VERDICT_FILE), *checks]
+    return Audit(passed=all(check.passed for check in checks), checks=tuple(checks), epsilon_lower_bound=bound)

@@ -1,45 +1,35 @@
-"""The part of `cem train` that spends the budget: the vocabulary, the training, and the gate after them."""
+"""The part of `cem train` that spends the budget: the vocabulary and the training."""
 
+from dataclasses import replace
 from functools import cache
-from typing import Literal
 
+import numpy as np
 import polars as pl
 import torch
-from pydantic import BaseModel, ConfigDict
 
-from cem.model.folder import REFUSAL_FILE, Config, Model, find_model, read_model, write_model
+from cem.model.folder import Config, Model, find_model, read_model, write_model
+from cem.pipeline.audit import canaries_of
+from cem.pipeline.gate import is_undecided, pass_or_refuse
 from cem.pipeline.shortfalls import describe_shortfalls
 from cem.private_folder import REMEDY, Manifest, PrivateFolder
 from cem.progress import Progress
 from cem.results import Run
 from cem.storage import whole_folder, write_whole
+from cem.training.calibration import ROUNDS, calibrate_sampler
 from cem.training.loop import Trainer
-from cem.training.plan import Plan, make_plan
-from privacy_audit import phi
-from privacy_audit.check import insist
+from cem.training.plan import make_plan
+from cem.training.preparation import Preparation
 from privacy_audit.claim import Claim
-from privacy_audit.model_audit import audit_model
+from privacy_audit.phi import Scanner
 from privacy_audit.release import read_stored, to_bytes
-from tokenizer.codec import encode
+from tokenizer.codec import Timelines, encode
 from tokenizer.discovery.budget import Budget
 from tokenizer.discovery.draw import draw_vocabulary
-from tokenizer.privacy.ledger import Mechanism, merge_releases, total_epsilon
+from tokenizer.privacy.ledger import merge_releases, total_epsilon
 from tokenizer.privacy.noise import secure_generator
-from tokenizer.vocabulary import Token, Vocabulary
+from tokenizer.vocabulary import Token
 
 _EPSILON_UPDATES = 25
-
-
-class Preparation(BaseModel):
-    """All that is drawn before training. It is stored whole before any of it is shown, and never drawn again."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    format_version: Literal[1] = 1
-    vocabulary: Vocabulary
-    ledger: tuple[Mechanism, ...]
-    plan: Plan
-    warnings: tuple[str, ...]
 
 
 def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progress: Progress) -> Run:
@@ -49,10 +39,13 @@ def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progres
     prepared = read_stored(folder.preparation, Preparation, REMEDY)
     for warning in prepared.warnings:
         progress.warn(warning)
-    if not (folder.run / "model").exists() and not (folder.run / REFUSAL_FILE).exists():
-        model = _train(events, prepared, folder, manifest, progress)
-        progress.say("Auditing the model")
-        _pass_or_refuse(model, folder)
+    if is_undecided(folder):
+        if not folder.candidate.exists():
+            model = _train(events, prepared, folder, manifest, progress)
+            with whole_folder(folder.candidate, staging=folder.path / "staging") as staging:
+                write_model(staging, model, passed=False)
+        progress.say(f"Auditing the model; the report goes to {folder.audit_report}")
+        pass_or_refuse(folder)
     claim = read_model(find_model(folder.run))[0].claim
     assert claim.epsilon is not None  # such a model is refused
     return Run(path=folder.run, epsilon=claim.epsilon, delta=claim.delta, warnings=prepared.warnings)
@@ -61,15 +54,16 @@ def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progres
 def _prepare(events: pl.DataFrame, manifest: Manifest) -> Preparation:
     settings = manifest.settings
     budget = Budget(epsilon=settings.epsilon, delta=settings.delta, private=not settings.no_privacy)
-    flagged: list[Token] = []
+    scanner, flagged = Scanner(settings.name_model), list[Token]()
 
     def screen(tokens: list[Token]) -> list[Token]:
-        flagged.extend(filter(phi.find_in_token, tokens))
-        return phi.screen(tokens)
+        flagged.extend(filter(scanner.find_in_token, tokens))
+        return scanner.screen(tokens)
 
-    vocabulary, census = draw_vocabulary(events, budget, manifest.public_codes, screen)
+    vocabulary, census, totals = draw_vocabulary(events, budget, manifest.public_codes, screen)
     return Preparation(
         vocabulary=vocabulary,
+        totals=totals,
         ledger=tuple(budget.ledger),
         plan=make_plan(settings, census, budget.ledger),
         warnings=tuple(describe_shortfalls(events, vocabulary, budget, flagged=len(flagged))),
@@ -97,20 +91,19 @@ def _train(
         )
         return f"(epsilon spent: {spent:.2f} of {settings.epsilon:g})"
 
-    timelines = encode(events, prepared.vocabulary.tokens, secure_generator())
+    canaries = canaries_of(manifest, prepared)
+    patients = encode(events, prepared.vocabulary.tokens, secure_generator())
+    timelines = Timelines.joined([patients, canaries.patients.take(np.flatnonzero(canaries.patients_in))])
     with progress.bar("Training", steps, trainer.steps_done) as advance:
         # The accountant is slow, so the figure shown is that of a step a little ahead.
-        weights = trainer.train(timelines, lambda step: advance(step, spent_by(-(-step // stride) * stride)))
-    return Model(Config(shape=plan.shape, longest_record=plan.longest_record), prepared.vocabulary, claim, weights)
-
-
-def _pass_or_refuse(model: Model, folder: PrivateFolder) -> None:
-    checks = audit_model(model.vocabulary, model.claim)
-    passed = not folder.refused_model.exists() and all(check.passed for check in checks)
-    target = folder.run / "model" if passed else folder.refused_model
-    if not target.exists():
-        with whole_folder(target, staging=folder.path / "staging") as staging:
-            write_model(staging, model, passed=passed)
-    if not passed:
-        write_whole(folder.run / REFUSAL_FILE, b"The gate refused this run's model. Nothing of it may be shared.\n")
-    insist(checks, subject=f"the model of {folder.run}", remedy=f"its weights stay in {folder.refused_model}")
+        weights = trainer.train(
+            timelines,
+            np.flatnonzero(canaries.gradients_in),
+            lambda step: advance(step, spent_by(-(-step // stride) * stride)),
+        )
+    model = Model(Config(shape=plan.shape, longest_record=plan.longest_record), prepared.vocabulary, claim, weights)
+    network = model.network()
+    with progress.bar("Calibrating", ROUNDS) as advance:
+        random = np.random.default_rng()
+        calibrate_sampler(network, model.vocabulary, prepared.totals, plan, random, lambda done: advance(done, ""))
+    return replace(model, weights=network.state_dict())

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,17 +16,28 @@ from filelock import FileLock, Timeout
 from cem.model.folder import Model, find_model, read_model
 from cem.model.sampler import sample_timelines
 from cem.progress import Advance, Progress
+from cem.reports.datasheet import datasheet
 from cem.results import Cohort
 from cem.storage import explained_disk_errors, require_vacant, whole_folder
 from expand.formats import WRITERS
 from expand.identities import MAX_PATIENTS, Identities
-from expand.validate import Validator
 from privacy_audit.check import insist
 from privacy_audit.cohort_check import check_cohort
-from privacy_audit.model_audit import audit_model
-from privacy_audit.release import CLAIM_FILE, RELEASE_FILE, VERDICT_FILE, Release, check_seal, hash_files, to_bytes
+from privacy_audit.model_audit import check_published
+from privacy_audit.release import (
+    CLAIM_FILE,
+    DATASHEET_FILE,
+    RELEASE_FILE,
+    VERDICT_FILE,
+    VOCABULARY_FILE,
+    Release,
+    Verdict,
+    check_seal,
+    hash_files,
+    to_bytes,
+)
 from tokenizer.codec import Timelines, decode
-from tokenizer.errors import CemError, InputError
+from tokenizer.errors import InputError
 from tokenizer.grids import MAX_AGE, YEAR
 
 _MINUTES_IN_A_YEAR = 525_600
@@ -41,11 +53,7 @@ def sample_cohort(
         raise InputError("--seed is out of range; give a whole number from 0 to 2^63 - 1.")
     if format not in WRITERS:
         raise InputError(f"--format is unknown; give one of {', '.join(WRITERS)}.")
-    folder = find_model(run)
-    model, verdict = read_model(folder)
-    subject, remedy = f"the model in {folder}", "use a model as cem train wrote it"
-    insist(check_seal(folder, verdict, seal=VERDICT_FILE), subject=subject, remedy=remedy)
-    insist(audit_model(model.vocabulary, model.claim), subject=subject, remedy=remedy)
+    model, verdict, folder = released_model(run)
     epsilon, delta = model.claim.epsilon, model.claim.delta
     assert epsilon is not None  # such a model is refused
 
@@ -53,21 +61,38 @@ def sample_cohort(
     with explained_disk_errors(out, "make room and sample again"), _staged(out) as staging:
         with progress.bar("Sampling", count) as advance:
             warnings = write_patients(model, staging, count, key=key, now=now, format=format, advance=advance)
-        (staging / CLAIM_FILE).write_bytes(to_bytes(model.claim))
+        for name in (CLAIM_FILE, VERDICT_FILE, VOCABULARY_FILE):
+            shutil.copyfile(folder / name, staging / name)
+        sheet = datasheet(model.claim, model.vocabulary, patients=count, seed=seed, now=now)
+        (staging / DATASHEET_FILE).write_bytes(sheet.encode())
         files = hash_files(staging, seal=RELEASE_FILE)
         release = Release(verdict="passed", files=files, epsilon=epsilon, delta=delta, seed=seed, now=now)
         (staging / RELEASE_FILE).write_bytes(to_bytes(release))
-        insist(check_cohort(staging), subject="the cohort", remedy="nothing was written")
+        insist(
+            check_cohort(staging),
+            subject="the cohort",
+            remedy="nothing was written; please report this as a fault of cem",
+        )
     for warning in warnings:
         progress.warn(warning)
     return Cohort(path=out, patients=count, epsilon=epsilon, delta=delta, seed=seed, now=now, warnings=warnings)
+
+
+def released_model(run: Path) -> tuple[Model, Verdict, Path]:
+    """With its folder. It must be unchanged since it passed its audit."""
+    folder = find_model(run)
+    model, verdict = read_model(folder)
+    subject, remedy = f"the model in {folder}", "use a model as cem train wrote it"
+    insist(check_seal(folder, verdict, seal=VERDICT_FILE), subject=subject, remedy=remedy)
+    insist(check_published(model.vocabulary, model.claim), subject=subject, remedy=remedy)
+    return model, verdict, folder
 
 
 def write_patients(
     model: Model, folder: Path, count: int, *, key: int, now: datetime, format: str, advance: Advance
 ) -> tuple[str, ...]:
     """Sample and write, with no gate and no release; returns warnings."""
-    random, identities, validator = np.random.default_rng(key), Identities(key), Validator()
+    random, identities = np.random.default_rng(key), Identities(key)
     longest, cut = model.config.longest_record, 0
 
     def batches() -> Iterator[pl.DataFrame]:
@@ -79,21 +104,17 @@ def write_patients(
             ids = [identities.record_number(done + index) for index in range(len(timelines))]
             ago = random.integers(_MINUTES_IN_A_YEAR, size=len(timelines)).tolist()
             last_times = [now.replace(second=0, tzinfo=None) - timedelta(minutes=minutes) for minutes in ago]
-            yield decode(_with_ages(timelines, random), model.vocabulary.tokens, ids, last_times)
+            yield decode(with_ages(timelines, random), model.vocabulary.tokens, ids, last_times)
             cut += int((np.diff(timelines.offsets) - 2 >= longest).sum())
             advance(done := done + len(timelines), "")
 
-    WRITERS[format](folder, batches(), identities, validator)
-    if validator.faults:
-        raise CemError(
-            f"A sampled resource is not valid FHIR ({validator.faults[0]}); please report this as a fault of cem."
-        )
+    WRITERS[format](folder, batches(), identities)
     return (
         (f"{cut:,} records were ended at {longest:,} events, far beyond what the model was trained on.",) if cut else ()
     )
 
 
-def _with_ages(timelines: Timelines, random: np.random.Generator) -> Timelines:
+def with_ages(timelines: Timelines, random: np.random.Generator) -> Timelines:
     """The benchmarks need a birth date, so a patient without one gets an adult's."""
     room = MAX_AGE - timelines.elapsed[timelines.offsets[1:] - 1] / YEAR
     invented = np.clip(random.uniform(18, 80, len(timelines)), 0, np.maximum(room, 0))

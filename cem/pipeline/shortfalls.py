@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from privacy_audit.duplicates import count_duplicates
 from tokenizer.discovery.budget import Budget
 from tokenizer.events import CLINICAL_KINDS, SCHEMA, Kind, of_kind
 from tokenizer.matching import with_tokens
@@ -23,6 +24,11 @@ def describe_shortfalls(events: pl.DataFrame, vocabulary: Vocabulary, budget: Bu
         yield (
             f"With {patients:,} training patients, noise hides most of what there is to learn: the samples will be "
             "valid FHIR with little clinical signal. Several thousand patients are needed for that."
+        )
+    if duplicates := count_duplicates(events):
+        yield (
+            f"{duplicates:,} charts are identical to another under a different id. A person with several ids has a "
+            "weaker guarantee than the stated one; stop and merge them if they are the same people."
         )
     if flagged:
         yield f"{flagged:,} vocabulary entries looked like identifiers; their texts, or the entries, were dropped."

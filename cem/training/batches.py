@@ -1,12 +1,14 @@
 """Poisson samples of patients, cut into windows and sorted by length into microbatches."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
-from cem.model.features import Featurizer, Inputs, Moment, Upcoming, normal_scores
+from cem.model.features import Featurizer, Inputs, Instant, Moment, Outlook, normal_scores
 from cem.model.network import Shape
 from tokenizer.codec import Timelines
 from tokenizer.grammar import Ints
@@ -19,17 +21,23 @@ class Microbatch(NamedTuple):
     """Whole patients: all the windows that a patient has in this step are in one microbatch."""
 
     inputs: Inputs
-    allowed_gaps: Tensor
-    upcoming: Upcoming
+    options: Tensor
+    now: Instant
+    picked: Tensor  # the positions that the next two fields describe: all after which time moves on
+    outlook: Outlook
+    then: Instant
     token: Tensor
     score: Tensor
     weight: Tensor  # of each position in its patient's loss; zero for padding and for what a window repeats
     owner: Tensor  # each window's patient, counted from zero
 
     def to(self, device: torch.device) -> "Microbatch":
-        inputs = Inputs(*(part.to(device) for part in self.inputs))
-        upcoming = Upcoming(*(part.to(device) for part in self.upcoming))
-        return Microbatch(inputs, self.allowed_gaps.to(device), upcoming, *(part.to(device) for part in self[3:]))
+        moved: Microbatch = _moved(self, device)
+        return moved
+
+
+def _moved(part: Any, device: torch.device) -> Any:
+    return part.to(device) if isinstance(part, Tensor) else type(part)(*(_moved(inner, device) for inner in part))
 
 
 def poisson_sample(patients: int, sample_rate: float, random: np.random.Generator) -> Ints:
@@ -49,6 +57,9 @@ class Batcher:
         self._rows_of_tracked = [
             np.append(-1, np.flatnonzero(timelines.token == token)) for token in featurizer.tracked
         ]
+        series = pl.DataFrame({"patient": self._patient, "token": timelines.token, "score": np.nan_to_num(self._score)})
+        average = pl.col("score").ewm_mean(alpha=0.5, adjust=False).shift().over("patient", "token")
+        self._earlier_score = series.select(average).to_series().to_numpy()
 
     def microbatches(
         self, patients: Ints, random: np.random.Generator, *, positions: int, windows: int
@@ -57,37 +68,60 @@ class Batcher:
         lengths = np.diff(self.timelines.offsets)[patients] - 1
         groups: list[Windows] = [[]]
         for length, patient in sorted(zip(lengths.tolist(), patients.tolist(), strict=True)):
-            own = [(patient, start) for start in self._window_starts(length, random)]
+            if len(starts := self._window_starts(length)) > MAX_WINDOWS:
+                starts = random.choice(starts, MAX_WINDOWS, replace=False).tolist()
+            own = [(patient, start) for start in starts]
             size = len(groups[-1]) + len(own)
             if size > windows or size * min(length, self._shape.context) > positions:
                 groups.append([])
             groups[-1] += own
         return [group for group in reversed(groups) if group]
 
-    def _window_starts(self, length: int, random: np.random.Generator) -> list[int]:
-        overlap = self._shape.overlap
-        starts = list(range(0, max(length - overlap, 1), self._shape.context - overlap))
-        return starts if len(starts) <= MAX_WINDOWS else random.choice(starts, MAX_WINDOWS, replace=False).tolist()
+    def all_windows(self, *, positions: int) -> Iterator[Windows]:
+        """For scoring, where a patient's windows need not stay together and none is left out."""
+        lengths, group = np.diff(self.timelines.offsets) - 1, Windows()
+        for patient in np.argsort(lengths, kind="stable").tolist():
+            for start in self._window_starts(lengths[patient]):
+                if group and (len(group) + 1) * min(lengths[patient], self._shape.context) > positions:
+                    yield group
+                    group = []
+                group.append((patient, start))
+        if group:
+            yield group
+
+    def _window_starts(self, length: int) -> list[int]:
+        return list(range(0, max(length - self._shape.overlap, 1), self._shape.context - self._shape.overlap))
+
+    def rows(self, windows: Windows) -> Ints:
+        """The row at each position. Padding repeats a window's last."""
+        patient, start = np.array(windows).T
+        first, last = self.timelines.offsets[patient] + start, self.timelines.offsets[patient + 1] - 2
+        steps = np.arange(min(int((last - first).max()) + 1, self._shape.context))
+        return np.minimum(first[:, None] + steps, last[:, None])
 
     def collate(self, windows: Windows) -> Microbatch:
-        timelines, (patient, start) = self.timelines, np.array(windows).T
-        first, last = timelines.offsets[patient] + start, timelines.offsets[patient + 1] - 2
-        steps = np.arange(min(int((last - first).max()) + 1, self._shape.context))
-        counted = (first[:, None] + steps <= last[:, None]) & ((start[:, None] == 0) | (steps >= self._shape.overlap))
-        rows = np.minimum(first[:, None] + steps, last[:, None])
-        moment = self._moment(rows)
+        timelines, (patient, start), rows = self.timelines, np.array(windows).T, self.rows(windows)
+        is_new = (start[:, None] == 0) | (np.arange(rows.shape[1]) >= self._shape.overlap)
+        counted, moment = is_new & (np.diff(rows, prepend=-1) > 0), self.moment(rows)
         owner = np.unique(patient, return_inverse=True)[1]
+        # Most events share the instant before them, so the few that move time on are picked out, padded with others.
+        moves = self._gap[rows + 1] > 0
+        picked = np.arange(len(rows))[:, None], np.argsort(~moves, kind="stable")[:, : max(moves.sum(1).max(), 1)]
+        before, after = moment[picked], rows[picked] + 1
         return Microbatch(
             inputs=self._featurizer.inputs(moment),
-            allowed_gaps=torch.from_numpy(self._featurizer.grammar.allowed_gaps(moment.token, moment.opened)),
-            upcoming=self._featurizer.upcoming(moment, self._gap[rows + 1], timelines.elapsed[rows + 1]),
+            options=self._featurizer.options(moment),
+            now=self._featurizer.this_instant(moment),
+            picked=torch.from_numpy(picked[1]),
+            outlook=self._featurizer.outlook(before),
+            then=self._featurizer.next_instant(before, self._gap[after], timelines.elapsed[after]),
             token=torch.from_numpy(timelines.token[rows + 1]),
             score=torch.from_numpy(self._score[rows + 1]).float(),
             weight=torch.from_numpy(counted).float(),
             owner=torch.from_numpy(owner),
         )
 
-    def _moment(self, rows: Ints) -> Moment:
+    def moment(self, rows: Ints) -> Moment:
         timelines, patient = self.timelines, self._patient[rows]
         latest = np.where(timelines.token[rows][..., None] == self._featurizer.tracked, rows[..., None], -1)
         latest[:, 0] = np.stack(
@@ -107,5 +141,6 @@ class Batcher:
             admitted=timelines.elapsed[self._admission[rows]],
             place=self._place[rows],
             last_scores=np.where(own, self._score[latest], np.nan),
+            earlier_scores=np.where(own, self._earlier_score[latest], np.nan),
             last_times=np.where(own, timelines.elapsed[latest], np.nan),
         )

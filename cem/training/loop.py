@@ -9,22 +9,29 @@ import torch
 from torch import Tensor
 
 from cem.model.folder import read_tensors
-from cem.model.network import Network
+from cem.model.network import untrained_network
 from cem.private_folder import REMEDY
 from cem.storage import write_whole
 from cem.training.batches import Batcher, poisson_sample
 from cem.training.plan import Plan
 from cem.training.step import NoisyOptimizer
-from cem.training.workers import hired_crew
+from cem.training.workers import dummy_weight, hired_crew
+from privacy_audit.canaries import GRADIENT_CANARIES
 from tokenizer.codec import Timelines
 from tokenizer.errors import InputError
+from tokenizer.grammar import Ints
 from tokenizer.privacy.noise import secure_generator
-from tokenizer.vocabulary import Vocabulary
+from tokenizer.vocabulary import Floats, Vocabulary
 
 CHECKPOINT_SECONDS = 10.0
 _GRADIENT_FLOATS = 20_000_000  # of per-window gradients in one microbatch
-_DECODER_PACE = 0.3  # of the learning rate: noise hurts the inner layers more than the heads
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+def read_tally(checkpoint: Path) -> Floats:
+    """The sum of all the noisy gradients of the dummy weight, in clip norms."""
+    tally: Floats = read_tensors(checkpoint, REMEDY)["tally"].numpy()
+    return tally
 
 
 class Trainer:
@@ -32,19 +39,20 @@ class Trainer:
 
     def __init__(self, vocabulary: Vocabulary, plan: Plan, checkpoint: Path, device: str) -> None:
         self.plan, self._checkpoint, self.steps_done = plan, checkpoint, 0
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # the starting weights are public
-            self.network = Network(vocabulary, plan.shape).to(device)
+        self.network = untrained_network(vocabulary, plan.shape).to(device)
+        self._dummy, self._tally = dummy_weight(self.network), torch.zeros(GRADIENT_CANARIES, dtype=torch.float64)
         self._weights = self.network.trained_weights()
         self._average = [weight.detach().clone() for weight in self._weights]
-        inner = set(self.network.decoder.parameters())
-        groups = [{"params": [weight], "pace": _DECODER_PACE if weight in inner else 1} for weight in self._weights]
-        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.99))
+        groups = [{"params": [w], "pace": pace} for w, pace in zip(self._weights, self.network.paces(), strict=True)]
+        self._adam = torch.optim.Adam([*groups, {"params": [self._dummy], "pace": 0}], betas=(0.9, 0.99))
         if checkpoint.exists():
             self._restore()
 
-    def train(self, timelines: Timelines, after_step: Callable[[int], None]) -> dict[str, Tensor]:
-        """The published weights: an average over the last steps, in which part of the noise cancels."""
+    def train(self, timelines: Timelines, canaries: Ints, after_step: Callable[[int], None]) -> dict[str, Tensor]:
+        """The published weights: an average over the last steps, in which part of the noise cancels.
+
+        `canaries` are the coordinates of the gradient canaries that take part. They are sampled with the patients.
+        """
         plan, mechanism = self.plan, self.plan.mechanism
         optimizer = NoisyOptimizer(
             self._adam,
@@ -58,13 +66,16 @@ class Trainer:
         saved = time.monotonic()
         with hired_crew(self.network, plan.clip_norm) as crew:
             while self.steps_done < mechanism.steps:
-                patients = poisson_sample(len(timelines), mechanism.sample_rate, random)
+                drawn = poisson_sample(len(timelines) + len(canaries), mechanism.sample_rate, random) - len(canaries)
+                patients = drawn[drawn >= 0]
                 groups = batcher.microbatches(patients, random, positions=2048 * scale, windows=windows)
                 self._set_learning_rate()
-                optimizer.step_on(crew.clipped_sums(batcher, groups))
+                optimizer.step_on(crew.clipped_sums(batcher, groups, canaries[drawn[drawn < 0]]))
+                assert self._dummy.grad is not None
+                self._tally += self._dummy.grad.cpu() * (plan.expected_batch / plan.clip_norm)
                 self.steps_done += 1
                 for average, weight in zip(self._average, self._weights, strict=True):
-                    average.lerp_(weight.detach(), 1 / max(1, min(self.steps_done, mechanism.steps / 10)))
+                    average.lerp_(weight.detach(), 1 / max(1, min(self.steps_done, mechanism.steps / 8.0)))
                 if time.monotonic() - saved >= CHECKPOINT_SECONDS or self.steps_done == mechanism.steps:
                     self._save()
                     saved = time.monotonic()
@@ -80,7 +91,7 @@ class Trainer:
             group["lr"] = self.plan.learning_rate * group["pace"] * min(1, warm_up, cool_down)
 
     def _save(self) -> None:
-        tensors = {"steps_done": torch.tensor(self.steps_done)}
+        tensors = {"steps_done": torch.tensor(self.steps_done), "tally": self._tally}
         for at, (weight, average) in enumerate(zip(self._weights, self._average, strict=True)):
             tensors |= {f"{at}.weight": weight.detach(), f"{at}.average": average}
             tensors |= {f"{at}.{name}": self._adam.state[weight][name] for name in _ADAM_STATE}
@@ -94,6 +105,6 @@ class Trainer:
                 average.copy_(tensors[f"{at}.average"])
             state = {at: {name: tensors[f"{at}.{name}"] for name in _ADAM_STATE} for at in range(len(self._weights))}
             self._adam.load_state_dict(self._adam.state_dict() | {"state": state})
-            self.steps_done = int(tensors["steps_done"])
+            self.steps_done, self._tally = int(tensors["steps_done"]), tensors["tally"]
         except (KeyError, RuntimeError):
             raise InputError(f"{self._checkpoint} does not belong to this run; {REMEDY}.") from None

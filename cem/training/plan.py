@@ -7,12 +7,14 @@ from pydantic import BaseModel, ConfigDict
 from cem.model.network import Shape
 from cem.settings import Settings
 from cem.training.batches import MAX_WINDOWS
+from privacy_audit.canaries import canary_patients_for
 from privacy_audit.claim import TRAINING
 from tokenizer.discovery.census import Census
 from tokenizer.privacy.ledger import Ledger, Mechanism, calibrate
 
 _PATIENT_OVERHEAD = 12  # clipping a patient's gradient takes as long as so many events
 _MAX_STEPS = 20_000
+_MOST_DRAFTS = 10_000
 # The census chooses among plans, and the worst of them for each of its outcomes costs a little more than any one.
 _CENSUS_MARGIN = 0.005
 
@@ -28,13 +30,15 @@ class Plan(BaseModel):
     learning_rate: float
     shape: Shape
     longest_record: int
+    canary_patients: int
+    calibration_drafts: int  # in each round
 
 
 def make_plan(settings: Settings, census: Census, ledger: Ledger) -> Plan:
     patients = census.patients
     shape = Shape(
-        width=settings.width or (32 if patients < 2000 else 64 if patients < 200_000 else 128),
-        layers=settings.layers or (1 if patients < 20_000 else 2 if patients < 200_000 else 4),
+        width=settings.width or (32 if patients < 100_000 else 64 if patients < 500_000 else 128),
+        layers=settings.layers or (1 if patients < 100_000 else 2 if patients < 500_000 else 4),
         context=settings.context,
     )
     sample_rate = settings.sample_rate or round(min(0.5, max(1e-4, 3.5 / math.sqrt(patients))), 4)
@@ -48,12 +52,15 @@ def make_plan(settings: Settings, census: Census, ledger: Ledger) -> Plan:
         mechanism = calibrate(
             ledger, name=TRAINING, sample_rate=sample_rate, steps=steps, epsilon=epsilon, delta=settings.delta
         )
+    canaries = canary_patients_for(patients)
     return Plan(
         mechanism=mechanism,
-        expected_batch=sample_rate * patients,
+        expected_batch=sample_rate * (patients + canaries / 2),
         # Near the norm of a typical patient's gradient. Far below it, long records would count for too little.
         clip_norm=8 * math.sqrt(length),
         learning_rate=settings.learning_rate,
         shape=shape,
-        longest_record=int(min(max(16 * max(census.lengths), 500), 50_000)),
+        longest_record=int(min(max(4 * max(census.lengths), 200), 50_000)),
+        canary_patients=canaries,
+        calibration_drafts=int(min(patients, _MOST_DRAFTS, settings.max_events / (100 * (length + _PATIENT_OVERHEAD)))),
     )

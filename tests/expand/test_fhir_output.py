@@ -113,6 +113,4 @@ def test_people_are_marked_as_invented(entries, charts):
 
 
 def test_the_validator_finds_a_fault(charts):
-    validator = Validator()
-    validator.check([charts[0][0] | {"birthDate": "yesterday"}])
-    assert validator.faults == ["Patient.birthDate"]
+    assert list(Validator().faults_in([charts[0][0] | {"birthDate": "yesterday"}])) == ["Patient.birthDate"]

@@ -1,23 +1,10 @@
 import json
+import shutil
 
 import pytest
+from tampering import edit, failed, reseal
 
-from privacy_audit.release import hash_files
-
-
-def edit(path, change):
-    document = json.loads(path.read_bytes())
-    change(document)
-    path.write_text(json.dumps(document))
-
-
-def reseal(folder, seal):
-    edit(folder / seal, lambda stored: stored.update(files=hash_files(folder, seal=seal)))
-
-
-def failed(outcome):
-    assert outcome.status == 3
-    return {check["name"] for check in json.loads(outcome.out)["checks"] if not check["passed"]}
+from privacy_audit import model_audit
 
 
 def test_an_honest_run_and_its_cohort_pass(cli, run, cohort):
@@ -51,13 +38,6 @@ def test_a_false_claim_is_refused_even_under_a_fresh_seal(cli, model_copy, chang
     assert cli("sample", "--run", model_copy).status == 3
 
 
-def test_an_identifier_in_the_vocabulary_is_refused_even_under_a_fresh_seal(cli, model_copy):
-    edit(model_copy / "vocabulary.json", lambda stored: stored["tokens"][0].update(display="Call 617-555-0142"))
-    reseal(model_copy, "verdict.json")
-    assert failed(cli("audit", "--run", model_copy, "--json")) == {"phi"}
-    assert cli("sample", "--run", model_copy).status == 3
-
-
 @pytest.mark.parametrize("change", ["changed", "added", "missing"])
 def test_a_cohort_with_another_set_of_files_is_refused(cli, cohort_copy, change):
     bundle = min((cohort_copy / "fhir").iterdir())
@@ -66,3 +46,61 @@ def test_a_cohort_with_another_set_of_files_is_refused(cli, cohort_copy, change)
     else:
         (bundle if change == "changed" else bundle.with_name("new.json")).write_bytes(bundle.read_bytes() + b" ")
     assert "files" in failed(cli("audit", cohort_copy, "--json"))
+
+
+@pytest.mark.parametrize("name", ["privacy.json", "vocabulary.json", "verdict.json", "datasheet.html"])
+def test_a_cohort_without_one_of_its_papers_is_refused(cli, cohort_copy, name):
+    (cohort_copy / name).unlink()
+    assert "files" in failed(cli("audit", cohort_copy, "--json"))
+
+
+def test_a_cohort_is_bound_to_the_vocabulary_that_was_audited(cli, cohort_copy):
+    edit(cohort_copy / "vocabulary.json", lambda stored: stored["tokens"][-1].update(display="Another text"))
+    reseal(cohort_copy, "release.json")
+    assert failed(cli("audit", cohort_copy, "--json")) == {"model"}
+
+
+def test_a_repeated_audit_finds_exactly_what_the_first_did(cli, run):
+    repeated = json.loads(cli("audit", "--run", run, "--json").out)
+    first = json.loads((run / "private" / "audit.json").read_bytes())
+    assert repeated["checks"][2:] == first["checks"] and len(first["games"]) == 5
+    assert 0 <= repeated["epsilon_lower_bound"] < 4
+
+
+def test_only_an_audit_with_private_data_gives_a_bound(cli, cohort, model_copy):
+    for arguments in ([cohort], ["--run", model_copy]):
+        assert json.loads(cli("audit", *arguments, "--json").out)["epsilon_lower_bound"] is None
+
+
+@pytest.mark.parametrize("name", ["checkpoint.safetensors", "events.parquet", "split.parquet", "identifiers.parquet"])
+def test_an_audit_that_cannot_read_its_data_refuses(cli, run_copy, name):
+    (run_copy / "private" / name).unlink()
+    assert failed(cli("audit", "--run", run_copy, "--json")) == {"private files"}
+
+
+def before_the_audit(run):
+    shutil.move(run / "model", run / "private" / "candidate")
+    return run
+
+
+def test_a_check_that_crashes_refuses_until_it_has_run(cli, run_copy, extract, monkeypatch):
+    def crash(*_):
+        raise MemoryError("Alice Moreno")
+
+    train = ("train", extract, "--run", before_the_audit(run_copy), "--resume")
+    with monkeypatch.context() as patch:
+        patch.setattr(model_audit, "extract", crash)
+        refused = cli(*train)
+    assert refused.status == 3 and '"extraction"' in refused.err and "--resume" in refused.err
+    assert "Alice" not in refused.err and not (run_copy / "model").exists()
+    assert cli("sample", "--run", run_copy).status == 3
+    assert cli(*train).status == cli("sample", "--run", run_copy, "--n", 1).status == 0
+
+
+def test_a_refusal_for_a_finding_stands(cli, run_copy, extract, monkeypatch):
+    train = ("train", extract, "--run", before_the_audit(run_copy), "--resume")
+    with monkeypatch.context() as patch:
+        patch.setattr(model_audit, "check_noise", lambda *_: model_audit.Check("noise", False, "too little"))
+        assert cli(*train).status == 3
+    assert cli(*train).status == cli("audit", "--run", run_copy).status == cli("sample", "--run", run_copy).status == 3
+    assert not (run_copy / "model").exists()

@@ -38,7 +38,7 @@ def test_any_jumble_of_rows_encodes_to_what_the_grammar_allows(vocabulary, rows)
     timelines, grammar = encode(events, vocabulary.tokens, RANDOM), Grammar(vocabulary.tokens)
     at = np.flatnonzero(timelines.token != grammar.start)
     previous, opened, gap = timelines.token[at - 1], timelines.opened(grammar)[at - 1], timelines.gaps()[at]
-    assert grammar.allowed_gaps(previous, opened)[np.arange(len(at)), gap].all()
+    assert grammar.options(previous, opened)[np.arange(len(at)), np.minimum(gap, 1)].all()
     assert grammar.allowed_tokens(previous, opened, gap)[np.arange(len(at)), timelines.token[at]].all()
 
 

@@ -14,9 +14,11 @@ from tokenizer.vocabulary import Floats
 SHARES = {
     "patients": 0.003,
     "history lengths": 0.003,
-    "codes": 0.08,
-    "attributes": 0.06,
-    "code frequencies": 0.02,
+    "codes": 0.025,
+    "rarer codes": 0.075,
+    "attributes": 0.015,
+    "rarer attributes": 0.035,
+    "code frequencies": 0.015,
     "values 1": 0.015,
     "values 2": 0.02,
     "values 3": 0.02,
@@ -24,8 +26,10 @@ SHARES = {
     "rounding": 0.015,
     "demographics": 0.008,
     "rhythm": 0.008,
+    "code totals": 0.025,
+    "outlines": 0.015,
 }
-_SET_UNION_DELTA = 0.25  # of the whole delta, for each of the two
+_SET_UNION_DELTA = 0.125  # of the whole delta, for each of the four
 
 
 @dataclass
@@ -45,7 +49,7 @@ class Budget:
     def noise(self, name: str) -> float:
         if not self.private:
             return 0.0
-        whole = gaussian_noise_multiplier(epsilon=self.epsilon, delta=self.delta * (1 - 2 * _SET_UNION_DELTA))
+        whole = gaussian_noise_multiplier(epsilon=self.epsilon, delta=self.delta * (1 - 4 * _SET_UNION_DELTA))
         return whole / float(np.sqrt(SHARES[name] * self.boost))
 
     def resolution(self, name: str) -> float:
@@ -56,10 +60,17 @@ class Budget:
         return private_histogram(entries, cells=cells, noise_multiplier=self.noise(name), name=name, ledger=self.ledger)
 
     def set_union(self, name: str, items: pl.DataFrame) -> pl.DataFrame:
-        delta = self.delta * _SET_UNION_DELTA
-        return private_set_union(items, noise_multiplier=self.noise(name), delta=delta, name=name, ledger=self.ledger)
+        """Two rounds. In the second, patients put all their weight on what the first did not release."""
+
+        def release(name: str, items: pl.DataFrame) -> pl.DataFrame:
+            noise, delta = self.noise(name), self.delta * _SET_UNION_DELTA
+            return private_set_union(items, noise_multiplier=noise, delta=delta, name=name, ledger=self.ledger)
+
+        common = release(name, items)
+        columns = [column for column in items.columns if column != "subject_id"]
+        return pl.concat([common, release(f"rarer {name}", items.join(common, columns, "anti", nulls_equal=True))])
 
     def patients_for_a_code(self, codes_per_patient: int) -> float:
         """About how many patients must share a code for it to survive."""
-        weight = threshold(noise_multiplier=self.noise("codes"), delta=self.delta * _SET_UNION_DELTA)
+        weight = threshold(noise_multiplier=self.noise("rarer codes"), delta=self.delta * _SET_UNION_DELTA)
         return weight * float(np.sqrt(codes_per_patient))

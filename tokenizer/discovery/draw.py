@@ -10,6 +10,7 @@ from tokenizer.discovery.census import Census, take_census
 from tokenizer.discovery.codes import draw_tokens
 from tokenizer.discovery.frequencies import weigh_tokens
 from tokenizer.discovery.rates import draw_demographics, draw_rates
+from tokenizer.discovery.totals import Totals, draw_totals
 from tokenizer.discovery.values import with_scales
 from tokenizer.grammar import Grammar
 from tokenizer.privacy.noise import secure_generator
@@ -21,7 +22,7 @@ def draw_vocabulary(
     budget: Budget,
     public_codes: Sequence[PublicCode] = (),
     screen: Callable[[list[Token]], list[Token]] = list,
-) -> tuple[Vocabulary, Census]:
+) -> tuple[Vocabulary, Census, Totals]:
     """`screen` may drop or reword tokens. That is free only as long as it knows nothing of the extract.
 
     Every release is made whether or not the extract has a use for it, so the ledger's shape tells nothing.
@@ -36,4 +37,4 @@ def draw_vocabulary(
         demographics=tuple(map(tuple, draw_demographics(timelines, budget))),
         rates=draw_rates(timelines, Grammar(tokens), counts, budget),
     )
-    return vocabulary, census
+    return vocabulary, census, draw_totals(timelines, Grammar(tokens), census.patients, budget)

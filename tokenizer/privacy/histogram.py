@@ -8,15 +8,18 @@ from tokenizer.privacy.ledger import Ledger, Mechanism
 from tokenizer.privacy.noise import secure_generator
 
 
-def bounded_counts(entries: pl.DataFrame, cells: int) -> NDArray[np.float64]:
-    """The sum over patients of their own counts, each patient's scaled to L2 norm 1.
+def unit_weights(entries: pl.DataFrame) -> pl.DataFrame:
+    """Each patient's counts by cell, scaled to L2 norm 1.
 
     `entries` has `subject_id`, `cell` and optionally a positive `weight`.
     """
     weight = pl.col("weight") if "weight" in entries else pl.lit(1.0)
     own = entries.with_columns(weight=weight).group_by("subject_id", "cell").agg(pl.col("weight").sum())
-    scaled = own.select("cell", pl.col("weight") / pl.col("weight").pow(2).sum().over("subject_id").sqrt())
-    scaled = scaled.filter(pl.col("weight").is_finite(), pl.col("cell").is_between(0, cells - 1))
+    return own.with_columns(pl.col("weight") / pl.col("weight").pow(2).sum().over("subject_id").sqrt())
+
+
+def bounded_counts(entries: pl.DataFrame, cells: int) -> NDArray[np.float64]:
+    scaled = unit_weights(entries).filter(pl.col("weight").is_finite(), pl.col("cell").is_between(0, cells - 1))
     counts = np.bincount(scaled["cell"].cast(pl.Int64).to_numpy(), scaled["weight"].to_numpy(), minlength=cells)
     return counts.astype(np.float64)
 

@@ -6,21 +6,19 @@ import torch
 from references import random_network
 
 from cem.model import sampler
-from cem.model.sampler import sample_timelines
+from cem.model.sampler import continue_timelines, draft_timelines, sample_timelines
 from cem.training.batches import Batcher
+from tokenizer.codec import CANARY, Timelines, encode
+from tokenizer.events import KINDS, Kind
 from tokenizer.grids import MAX_AGE, YEAR
 
 
 def sample(network, vocabulary, count, max_events):
-    [timelines] = sample_timelines(
-        network, vocabulary, count=count, max_events=max_events, random=np.random.default_rng(0)
-    )
-    return timelines
+    return draft_timelines(network, vocabulary, count=count, max_events=max_events, random=np.random.default_rng(0))
 
 
 def without_endings(network):
-    with torch.no_grad():
-        network.kind_out.bias[-2:] = -50
+    network.code_shift[0, network.kind >= KINDS.index(Kind.DEATH)] = -1000
     return network
 
 
@@ -38,8 +36,7 @@ def test_sampling_with_a_rolling_cache_sees_what_training_sees_in_windows(vocabu
 
 def test_the_largest_gap_over_and_over_stops_at_the_greatest_age(vocabulary):
     network = without_endings(random_network(vocabulary))
-    with torch.no_grad():
-        network.gap_out.bias[-1] = 100
+    network.gap_prior[:, -1] = 1000
     timelines = sample(network, vocabulary, 50, 10_000)
     ages = timelines.age + timelines.elapsed[timelines.offsets[1:] - 1] / YEAR
     assert MAX_AGE - 40 < ages.min() <= ages.max() <= MAX_AGE + 1e-5
@@ -49,3 +46,24 @@ def test_the_seed_settles_the_timelines(vocabulary):
     first, second = (sample(random_network(vocabulary), vocabulary, 20, 100) for _ in range(2))
     for field in fields(first):
         assert getattr(first, field.name) == pytest.approx(getattr(second, field.name), abs=0, nan_ok=True)
+
+
+def test_a_future_keeps_its_prefix_and_runs_on_from_its_last_event(vocabulary, events):
+    charts = encode(events, vocabulary.tokens, np.random.default_rng(0)).take(np.arange(30))
+    given = np.diff(charts.offsets) - 1
+    prefixes = charts.take(np.arange(30), given)
+    network = without_endings(random_network(vocabulary, spread=0.05))
+    network.gap_prior[:, 0] = 1000  # a few seconds
+    futures = continue_timelines(network, prefixes, np.full(30, 5), np.random.default_rng(0))
+    again = futures.take(np.arange(30), given)
+    assert (again.token == prefixes.token).all() and (again.elapsed == prefixes.elapsed).all()
+    passed = futures.elapsed[futures.offsets[1:] - 1] - prefixes.elapsed[prefixes.offsets[1:] - 1]
+    assert prefixes.elapsed.max() > YEAR and passed.min() >= 0 and 0 < passed.max() < 60
+
+
+def test_sampling_ends_even_where_calibration_would_keep_nobody(vocabulary):
+    network = random_network(vocabulary)
+    network.outline_odds.fill_(-1000)
+    random = np.random.default_rng(0)
+    patients = Timelines.joined(list(sample_timelines(network, vocabulary, count=1, max_events=1, random=random)))
+    assert len(patients) == 1 and patients.sex[0] != CANARY

@@ -104,7 +104,7 @@ def test_a_published_dictionary_gives_a_small_extract_its_labs(public_data, tmp_
 def test_a_run_without_privacy_is_never_released(cli, small_extract, tmp_path):
     assert cli("train", small_extract, "--config", "smoke", "--no-privacy").status == 3
     assert not (tmp_path / "cem-run" / "model").exists()
-    for command in (["sample"], ["sample", "--run", "cem-run/private/refused"], ["audit"]):
+    for command in (["sample"], ["sample", "--run", "cem-run/private/candidate"], ["audit"]):
         assert cli(*command).status == 3
     assert cli("train", small_extract, "--resume").status == 3
     assert not (tmp_path / "cem-cohort").exists()
@@ -165,3 +165,10 @@ def test_resume_after_a_kill(cli, extract, tmp_path, monkeypatch):
         process.kill()
     assert not (tmp_path / "cem-run" / "model").exists()
     assert_finishes_as_planned(cli, extract, tmp_path / "cem-run", monkeypatch)
+
+
+def test_identical_charts_under_two_ids_are_warned_of_before_training(cli, tmp_path):
+    rows = [(subject, subject % 30 + minute, "X", 1.0) for subject in range(40) for minute in range(3)]
+    write_meds(tmp_path / "meds", rows, subject_splits={"subject_id": range(40), "split": ["train"] * 40})
+    said = cli("train", "meds", "--config", "smoke").err
+    assert 0 < said.index("10 charts are identical") < said.index("Training 1/")

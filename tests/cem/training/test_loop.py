@@ -18,6 +18,8 @@ from tokenizer.discovery.census import Census
 from tokenizer.privacy.ledger import Mechanism
 from tokenizer.privacy.noise import secure_generator
 
+NO_CANARIES = np.zeros(0, dtype=int)
+
 
 def plan_of(sample_rate, steps, noise_multiplier=1.0):
     return Plan(
@@ -27,6 +29,8 @@ def plan_of(sample_rate, steps, noise_multiplier=1.0):
         learning_rate=0.01,
         shape=Shape(width=16, layers=1, context=64),
         longest_record=100,
+        canary_patients=0,
+        calibration_drafts=0,
     )
 
 
@@ -59,7 +63,9 @@ def test_empty_batches_get_noise_and_count_and_all_follows_the_ledger(vocabulary
 
     monkeypatch.setattr(loop, "poisson_sample", drawn)
     monkeypatch.setattr(NoisyOptimizer, "add_noise", noted)
-    Trainer(vocabulary, plan_of(0.01, 6, 1.5), tmp_path / "checkpoint", "cpu").train(twenty, lambda _: None)
+    Trainer(vocabulary, plan_of(0.01, 6, 1.5), tmp_path / "checkpoint", "cpu").train(
+        twenty, NO_CANARIES, lambda _: None
+    )
     assert rates == [(20, 0.01)] * 6
     assert [float(step.std()) for step in steps] == pytest.approx([1.5 * 2] * 6, rel=0.05)
     assert np.abs(np.corrcoef(torch.stack(steps)) - np.eye(6)).max() < 0.07
@@ -72,10 +78,10 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(vocabulary, twenty, tmp_p
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     plan, taken = plan_of(1, 10, noise_multiplier=0), []
-    whole = Trainer(vocabulary, plan, tmp_path / "whole", "cpu").train(twenty, lambda _: None)
+    whole = Trainer(vocabulary, plan, tmp_path / "whole", "cpu").train(twenty, NO_CANARIES, lambda _: None)
     with pytest.raises(KeyboardInterrupt):
-        Trainer(vocabulary, plan, tmp_path / "broken", "cpu").train(twenty, stop_at_five)
-    resumed = Trainer(vocabulary, plan, tmp_path / "broken", "cpu").train(twenty, taken.append)
+        Trainer(vocabulary, plan, tmp_path / "broken", "cpu").train(twenty, NO_CANARIES, stop_at_five)
+    resumed = Trainer(vocabulary, plan, tmp_path / "broken", "cpu").train(twenty, NO_CANARIES, taken.append)
     assert taken == [6, 7, 8, 9, 10]
     torch.testing.assert_close(resumed, whole, atol=1e-4, rtol=0)
 
@@ -88,7 +94,7 @@ def test_choosing_the_plan_from_the_census_stays_within_the_budget():
         for name in SHARES:
             if name == "codes":
                 budget.favour_vocabulary(patients)
-            delta = 2.5e-7 if name in ("codes", "attributes") else 0
+            delta = 1.25e-7 if name.removeprefix("rarer ") in ("codes", "attributes") else 0
             budget.ledger.append(Mechanism(name=name, noise_multiplier=budget.noise(name), delta=delta))
         plan = make_plan(settings, Census(patients=patients, lengths=(length,), shares=(1,)), budget.ledger)
         rests.append(loss_distribution([m.model_dump() for m in (*budget.ledger[2:], plan.mechanism)]))

@@ -49,7 +49,9 @@ def clipped_sum(network, batcher, clip_norm, patients=None, windows=128):
     patients = np.arange(len(batcher.timelines)) if patients is None else np.array(patients, dtype=int)
     groups = batcher.microbatches(patients, np.random.default_rng(0), positions=2048, windows=windows)
     with hired_crew(network, clip_norm) as crew:
-        return sum(map(flat, crew.clipped_sums(batcher, groups)))
+        sums = crew.clipped_sums(batcher, groups, np.zeros(0, dtype=int))
+    assert not any(dummy.any() for *_, dummy in sums)
+    return sum(flat(weights) for *weights, _ in sums)
 
 
 def plain_gradient(network, batcher, patient):
@@ -105,6 +107,12 @@ def test_a_gradient_that_is_not_finite_counts_as_zero(network, batcher_for, few,
 
     monkeypatch.setattr(workers, "window_losses", poisoned)
     assert_close(clipped_sum(network, batcher, 1), expected)
+
+
+def test_a_gradient_canary_is_clipped_and_touches_only_its_own_coordinate(network, batcher_for, few):
+    with hired_crew(network, 0.5) as crew:
+        found = sum(map(flat, crew.clipped_sums(batcher_for(few), [], np.arange(3, 43))))
+    assert found[-997:-957] == pytest.approx(np.full(40, 0.5)) and found.count_nonzero() == 40
 
 
 def test_every_window_position_is_counted_exactly_once(network, batcher_for):

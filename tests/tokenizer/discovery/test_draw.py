@@ -108,6 +108,6 @@ def test_a_rare_display_text_gives_way_to_the_common_one():
 @pytest.mark.parametrize("epsilon", [0.1, 50])
 def test_nobody_to_learn_from_still_gives_a_vocabulary_and_a_whole_ledger(events, epsilon):
     budget = Budget(epsilon=epsilon, delta=1e-6)
-    vocabulary, _ = draw_vocabulary(events.clear(), budget)
+    vocabulary = draw_vocabulary(events.clear(), budget)[0]
     assert not [token for token in vocabulary.tokens if token.kind in CLINICAL_KINDS]
     assert len(budget.ledger) == len(SHARES)

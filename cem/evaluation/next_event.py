@@ -1,0 +1,109 @@
+"""Next-event prediction on held-out patients, beside the baselines."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cem.evaluation.baselines import Baselines
+from cem.evaluation.forecast import by_code, forecasts
+from cem.model.network import Network
+from privacy_audit.intervals import by_patient
+from tokenizer.codec import Timelines, encode
+from tokenizer.events import KINDS, SCHEMA, Kind, of_kind
+from tokenizer.grids import HOUR
+from tokenizer.vocabulary import Vocabulary
+
+PREDICTORS = ("model", "markov", "history", "frequency")
+_MEASURES = ("top1", "top5", "nll")
+
+
+def score_next_event(
+    network: Network, vocabulary: Vocabulary, training: Timelines, held_out: pl.DataFrame, random: np.random.Generator
+) -> dict[str, Any]:
+    """A code outside the vocabulary is a miss for top-1 and top-5. It has no log loss, so `nll` leaves it out."""
+    tested = encode(held_out, vocabulary.tokens, random)
+    scored = _scored_events(network, training, tested)
+    unknown = _unknown_events(held_out, vocabulary)
+    events = pl.concat([scored, unknown], how="diagonal_relaxed").with_columns(pl.col("^.* top[15]$").fill_null(0))
+
+    def table(rows: pl.DataFrame) -> dict[str, Any]:
+        found: dict[str, Any] = {"events": rows.height}
+        for name in PREDICTORS:
+            estimates = {measure: _mean(rows, f"{name} {measure}", random) for measure in _MEASURES}
+            found[name] = {measure: estimate and estimate["value"] for measure, estimate in estimates.items()}
+            found[name]["intervals"] = estimates
+        return found
+
+    def errors(name: str) -> dict[str, Any]:
+        return {
+            column.removeprefix(name): _mean(scored, column, random)
+            for column in scored.columns
+            if column.startswith(name)
+        }
+
+    return table(events) | {
+        "patients": len(tested),
+        "outside_vocabulary": unknown.height / max(events.height, 1),
+        "after_gap": table(events.filter("after_gap")),
+        "by_kind": {kind: table(rows) for (kind,), rows in events.sort("kind").group_by("kind", maintain_order=True)},
+        "time_error": errors("time "),
+        "value_error": errors("value "),
+    }
+
+
+def _scored_events(network: Network, training: Timelines, tested: Timelines) -> pl.DataFrame:
+    grammar, parts = network.featurizer.grammar, []
+    baselines, patient = Baselines(training, tested, grammar), tested.patient_of_row()
+    gaps, known_gaps = np.diff(tested.elapsed, prepend=0), np.diff(training.elapsed)
+    usual_gap = np.median(known_gaps[known_gaps > 0]) if (known_gaps > 0).any() else HOUR
+    series = pl.DataFrame({"patient": patient, "token": tested.token, "quantile": tested.quantile})
+    last = series.select(pl.col("quantile").shift().over("patient", "token").fill_nan(None).fill_null(0.5)).to_numpy()[
+        :, 0
+    ]
+    for forecast in forecasts(network, tested):
+        is_event = tested.token[forecast.rows] < grammar.end
+        rows, tokens, gap, quantile = (part[is_event] for part in forecast)
+        truth, true_gap = grammar.rank[tested.token[rows]], np.where(gaps[rows] > 0, gaps[rows], np.nan)
+        columns = {"patient": patient[rows], "kind": grammar.kind[tested.token[rows]], "after_gap": gaps[rows] > 0}
+        for name, chances in {"model": by_code(tokens, grammar.rank), **baselines.chances(rows)}.items():
+            own = chances[np.arange(len(rows)), truth]
+            place = (chances >= own[:, None]).sum(axis=1)  # a tie counts against
+            columns |= {
+                f"{name} top1": 1.0 * (place <= 1),
+                f"{name} top5": 1.0 * (place <= 5),
+                f"{name} nll": -np.log(own),
+            }
+        for name, guess in {"model": gap, "median": usual_gap}.items():
+            columns[f"time {name}"] = np.abs(np.log2(guess / true_gap))
+        for name, guess in {"model": quantile, "last value": last[rows], "median": 0.5}.items():
+            columns[f"value {name}"] = 100 * np.abs(guess - tested.quantile[rows])
+        parts.append(pl.DataFrame(columns, nan_to_null=True))
+    kinds = pl.col("kind").replace_strict(
+        range(len(KINDS)), [kind.value for kind in KINDS], return_dtype=SCHEMA["kind"]
+    )
+    return pl.concat(parts).with_columns(kinds)
+
+
+def _unknown_events(events: pl.DataFrame, vocabulary: Vocabulary) -> pl.DataFrame:
+    names = [(token.kind.value, token.code) for token in vocabulary.tokens]
+    known = pl.DataFrame(names, schema={"kind": SCHEMA["kind"], "code": pl.String}, orient="row")
+    timed = events.with_columns(patient=pl.col("subject_id").rank("dense") - 1).filter(~of_kind(Kind.SEX, Kind.BIRTH))
+    unknown = timed.with_columns(first=pl.col("time").min().over("patient")).join(known, ["kind", "code"], "anti")
+    # It opens its instant only if nothing in the vocabulary does.
+    taken = timed.join(known, ["kind", "code"], "semi").select("patient", "time", taken=True).unique()
+    opens = (
+        pl.col("taken").is_null()
+        & pl.struct("patient", "time").is_first_distinct()
+        & (pl.col("time") > pl.col("first"))
+    )
+    return unknown.join(taken, ["patient", "time"], "left").select("patient", "kind", after_gap=opens)
+
+
+def _mean(rows: pl.DataFrame, column: str, random: np.random.Generator) -> dict[str, float] | None:
+    own = rows.drop_nulls(column).group_by("patient").agg(pl.col(column).sum(), pl.len()).sort("patient")
+    if own.is_empty():
+        return None
+    sums, counts = own[column].to_numpy(), own["len"].to_numpy()
+    return asdict(by_patient(lambda sums, counts: sums.sum() / counts.sum(), sums, counts, random=random))

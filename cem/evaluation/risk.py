@@ -1,0 +1,99 @@
+"""The risk of an outcome, as the share of simulated futures in which it occurs."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from cem.model.network import Network
+from cem.model.sampler import continue_timelines
+from privacy_audit.intervals import by_patient
+from tokenizer.codec import Timelines
+from tokenizer.errors import InputError
+from tokenizer.events import CLINICAL_KINDS, DEATH_CODE, KINDS
+from tokenizer.grammar import Bools
+from tokenizer.systems import respell
+from tokenizer.vocabulary import Floats, Vocabulary
+
+DEATH = "death"
+_FUTURES = 40
+_EVENTS = 2_000_000  # that one evaluation simulates, about
+_FEWEST = 5  # patients with the outcome and without, for an AUROC
+_CALIBRATION_GROUPS = 5
+
+
+def outcome_tokens(vocabulary: Vocabulary, outcome: str) -> Bools:
+    code = DEATH_CODE if outcome == DEATH else respell(outcome)
+    chosen = np.array([*(token.code == code for token in vocabulary.tokens), False, False])
+    if not chosen.any():
+        raise InputError(f"{outcome} is not in the model's vocabulary; spell a code as vocabulary.json does.")
+    return chosen
+
+
+def simulate_risks(
+    network: Network,
+    histories: Timelines,
+    outcomes: Mapping[str, Bools],
+    *,
+    futures: int,
+    max_events: int,
+    within: float = np.inf,
+    random: np.random.Generator,
+) -> dict[str, Floats]:
+    """For each history, until its record ends or `within` seconds after its last event."""
+    starts = histories.take(np.repeat(np.arange(len(histories)), futures))
+    paths = continue_timelines(network, starts, np.full(len(starts), max_events), random)
+    path, last = paths.patient_of_row(), paths.offsets[:-1] + np.diff(starts.offsets) - 1
+    ahead = (np.arange(len(path)) > last[path]) & (paths.elapsed - paths.elapsed[last][path] <= within)
+    return {
+        name: (np.bincount(path[ahead & chosen[paths.token]], minlength=len(paths)) > 0)
+        .reshape(-1, futures)
+        .mean(axis=1)
+        for name, chosen in outcomes.items()
+    }
+
+
+def score_risks(
+    network: Network,
+    training: Timelines,
+    held_out: Timelines,
+    outcomes: Mapping[str, Bools],
+    *,
+    max_events: int,
+    random: np.random.Generator,
+) -> dict[str, Any]:
+    """Every history is cut at one landmark, since a cut at a share of its own length would tell how long it goes on."""
+    grammar = network.featurizer.grammar
+    clinical = np.isin(grammar.kind[training.token], [KINDS.index(kind) for kind in CLINICAL_KINDS])
+    landmark = float(np.median(training.elapsed[clinical])) if clinical.any() else 0.0
+    affordable = _EVENTS * len(held_out) // (_FUTURES * len(held_out.token))
+    charts = held_out.take(random.permutation(len(held_out))[: max(affordable, 1)])
+    patient, known = charts.patient_of_row(), (charts.elapsed <= landmark) & (charts.token != grammar.end)
+    histories = charts.take(np.arange(len(charts)), np.bincount(patient[known]))
+    risks = simulate_risks(network, histories, outcomes, futures=_FUTURES, max_events=max_events, random=random)
+
+    def has(chosen: Bools, rows: Bools) -> Bools:
+        return np.bincount(patient[rows & chosen[charts.token]], minlength=len(charts)) > 0
+
+    found = {}
+    for name, chosen in outcomes.items():
+        at_risk = ~has(chosen | grammar.dies, known)
+        found[name] = _score(has(chosen, ~known)[at_risk], risks[name][at_risk], random)
+    return {"landmark_seconds": landmark, "futures": _FUTURES, "outcomes": found}
+
+
+def _score(happened: Bools, risk: Floats, random: np.random.Generator) -> dict[str, Any]:
+    counts = {"patients": len(happened), "with_outcome": int(happened.sum())}
+    if min(happened.sum(), (~happened).sum()) < _FEWEST:
+        return counts | {"auroc": None, "calibration": []}
+    groups = np.array_split(np.argsort(risk, kind="stable"), _CALIBRATION_GROUPS)
+    return counts | {
+        "auroc": asdict(by_patient(_auroc, happened, risk, random=random)),
+        "calibration": [{"predicted": float(risk[at].mean()), "observed": float(happened[at].mean())} for at in groups],
+    }
+
+
+def _auroc(happened: Bools, risk: Floats) -> float:
+    return float(roc_auc_score(happened, risk)) if happened.any() and not happened.all() else np.nan

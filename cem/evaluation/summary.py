@@ -1,0 +1,123 @@
+"""A cohort's events as the arrays that fidelity compares."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from tokenizer.events import CLINICAL_KINDS, SEX_CODES, Kind, of_kind
+from tokenizer.grids import OLDEST_AGE, YEAR
+from tokenizer.vocabulary import Floats
+
+_MOST_LABS, _FEWEST_PATIENTS, _FEATURE_CODES = 50, 30, 150
+
+
+class Layout:
+    """The columns, from the real patients: their codes, commonest first, whether or not the vocabulary has them."""
+
+    def __init__(self, real: pl.DataFrame) -> None:
+        clinical = real.filter(of_kind(*CLINICAL_KINDS))
+        self.codes = _commonest(clinical, ["kind", "code"]).with_row_index("column")
+        labs = _commonest(clinical.drop_nulls("numeric_value"), ["kind", "code", "unit"])
+        self.labs = labs.filter(pl.col("patients") >= _FEWEST_PATIENTS).head(_MOST_LABS).with_row_index("lab")
+
+
+def _commonest(events: pl.DataFrame, key: list[str]) -> pl.DataFrame:
+    counted = events.group_by(key).agg(patients=pl.col("subject_id").n_unique())
+    return counted.sort("patients", *key, descending=True)
+
+
+class Summary:
+    def __init__(self, events: pl.DataFrame, layout: Layout) -> None:
+        second = pl.col("time").dt.epoch("s")
+        events = events.with_columns(row=pl.col("subject_id").rank("dense") - 1, second=second)
+        first, born = (second.filter(rows).min() for rows in (~of_kind(Kind.BIRTH), of_kind(Kind.BIRTH)))
+        clinical = second.filter(of_kind(*CLINICAL_KINDS))
+        self.people = (
+            events.group_by("row")
+            .agg(
+                pl.col("subject_id").first(),
+                sex=pl.col("code").filter(of_kind(Kind.SEX)).first(),
+                age=((first - born) / YEAR).clip(0, OLDEST_AGE),
+                died=of_kind(Kind.DEATH).any(),
+                length=of_kind(*CLINICAL_KINDS).sum(),
+                span=clinical.max() - clinical.min(),
+            )
+            .sort("row")
+        )
+        self._layout, self.size = layout, self.people.height
+        self._events = events.join(layout.codes, ["kind", "code"]).sort("row", "second", "column")
+        values = self._events.drop_nulls("numeric_value")
+        self._values = values.join(layout.labs, ["kind", "code", "unit"], nulls_equal=True, maintain_order="left")
+
+    def of(self, name: str) -> Floats:
+        return self.people[name].cast(pl.Float64).drop_nulls().to_numpy()
+
+    def prevalence(self) -> Floats:
+        return np.ravel((self._counts > 0).mean(axis=0))
+
+    def same_time_pairs(self) -> sparse.csr_array:
+        return sparse.triu(self._instants.T @ self._instants, k=1, format="csr") / self.size
+
+    def consecutive_pairs(self) -> sparse.csr_array:
+        """How often a code at one instant is followed by another at the patient's next."""
+        earlier = np.flatnonzero(np.diff(self._moments["row"].to_numpy()) == 0)
+        return self._instants[earlier].T @ self._instants[earlier + 1] / self.size
+
+    def gaps(self) -> Floats:
+        return self._moments.select(pl.col("second").diff().over("row")).to_series().drop_nulls().to_numpy()
+
+    def values(self) -> list[Floats]:
+        return [self._values.filter(lab=lab)["numeric_value"].to_numpy() for lab in range(self._layout.labs.height)]
+
+    def correlations(self) -> Floats:
+        """Of the ranks of patients' mean values, for every pair of labs; NaN where too few have both."""
+        means = pl.DataFrame(self._by_lab(pl.col("numeric_value").mean()), nan_to_null=True, orient="row")
+        pairs = (means[:, [one, other]].drop_nulls() for one in range(means.width) for other in range(one))
+        return np.array([_rank_correlation(pair) for pair in pairs])
+
+    def persistence(self) -> Floats:
+        """Of each lab with the same patient's previous value."""
+        value = pl.col("numeric_value")
+        pairs = self._values.select("lab", value, before=value.shift().over("row", "lab")).drop_nulls()
+        return np.array(
+            [_rank_correlation(pairs.filter(lab=lab).drop("lab")) for lab in range(self._layout.labs.height)]
+        )
+
+    @cached_property
+    def features(self) -> Floats:
+        """For classifiers. Ages go by decade, since some sources give no more."""
+        person = self.people.select(pl.col("age") // 10, pl.col("sex") == SEX_CODES["female"]).cast(pl.Float64)
+        labs = (self._by_lab(pl.col("numeric_value").mean()), self._by_lab(pl.col("numeric_value").last()))
+        return np.column_stack([person.to_numpy(), self._counts[:, :_FEATURE_CODES].toarray(), *labs])
+
+    def _by_lab(self, summary: pl.Expr) -> Floats:
+        found = self._values.group_by("row", "lab").agg(summary)
+        table = np.full((self.size, self._layout.labs.height), np.nan)
+        # MEDS stores 32 bits, and the lost ones would tell a classifier which cohort it sees.
+        table[found["row"].to_numpy(), found["lab"].to_numpy()] = found["numeric_value"].round_sig_figs(5).to_numpy()
+        return table
+
+    @cached_property
+    def _counts(self) -> sparse.csr_array:
+        return self._incidence(self._events["row"].to_numpy(), self.size)
+
+    @cached_property
+    def _moments(self) -> pl.DataFrame:
+        return self._events.select("row", "second").unique(maintain_order=True)
+
+    @cached_property
+    def _instants(self) -> sparse.csr_array:
+        instant = self._events.select(pl.struct("row", "second").rle_id()).to_series().to_numpy()
+        return (self._incidence(instant, self._moments.height) > 0).astype(float)
+
+    def _incidence(self, rows: np.ndarray, height: int) -> sparse.csr_array:
+        cells = (np.ones(len(rows)), (rows, self._events["column"].to_numpy()))
+        return sparse.csr_array(cells, shape=(height, self._layout.codes.height))
+
+
+def _rank_correlation(pair: pl.DataFrame) -> float:
+    if pair.height < _FEWEST_PATIENTS:
+        return np.nan
+    return float(pair.select(pl.corr(*pair.columns, method="spearman")).item())

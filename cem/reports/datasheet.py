@@ -1,0 +1,15 @@
+"""The public page beside a cohort. It is made from the model folder and the command's arguments alone."""
+
+from collections import Counter
+from datetime import datetime
+
+from cem.reports.render import render
+from privacy_audit.claim import Claim
+from tokenizer.events import CLINICAL_KINDS
+from tokenizer.vocabulary import Vocabulary
+
+
+def datasheet(claim: Claim, vocabulary: Vocabulary, *, patients: int, seed: int, now: datetime) -> str:
+    codes = dict.fromkeys((token.kind, token.code) for token in vocabulary.tokens if token.kind in CLINICAL_KINDS)
+    kinds = Counter(kind.replace("_", " ") for kind, _ in codes)
+    return render("datasheet.html", claim=claim, kinds=kinds, patients=patients, seed=seed, now=now.isoformat())

@@ -1,0 +1,40 @@
+"""A network as the audit uses it: on whole charts, without gradients."""
+
+import numpy as np
+import torch
+
+from cem.model.network import Network
+from cem.model.sampler import continue_timelines, sample_timelines
+from cem.training.batches import Batcher
+from cem.training.loss import surprises
+from tokenizer.codec import Timelines
+from tokenizer.grammar import Ints
+from tokenizer.vocabulary import Floats, Vocabulary
+
+
+class Scorer:
+    """The audit's `AuditedModel`."""
+
+    def __init__(self, network: Network, vocabulary: Vocabulary, longest_record: int) -> None:
+        self._network, self._vocabulary, self._longest_record = network, vocabulary, longest_record
+
+    @torch.inference_mode()
+    def surprises(self, timelines: Timelines) -> Floats:
+        found, batcher = (
+            np.zeros(len(timelines.token)),
+            Batcher(timelines, self._network.featurizer, self._network.shape),
+        )
+        for windows in batcher.all_windows(positions=4096):
+            batch = batcher.collate(windows)
+            counted = batch.weight.numpy() > 0
+            found[batcher.rows(windows)[counted] + 1] = torch.add(*surprises(self._network, batch)).numpy()[counted]
+        return found
+
+    def continued(self, prefixes: Timelines, events: Ints) -> Timelines:
+        return continue_timelines(self._network, prefixes, events, None)
+
+    def sample(self, count: int, random: np.random.Generator) -> Timelines:
+        batches = sample_timelines(
+            self._network, self._vocabulary, count=count, max_events=self._longest_record, random=random
+        )
+        return Timelines.joined(list(batches))

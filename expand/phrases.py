@@ -1,0 +1,44 @@
+"""Every fixed text that a cohort may hold. It is kept apart from the builders, which the cohort check holds to it.
+
+Released cohorts are checked against this list too, so nothing is ever removed from it.
+"""
+
+from expand.codes import HL7
+from tokenizer.events import CONDITION_CATEGORIES, ENCOUNTER_CLASSES, OBSERVATION_CATEGORIES, SEX_CODES
+
+_FIELDS = """
+    active address authoredOn birthDate category city class clinicalStatus code coding component context country
+    dataAbsentReason deceasedDateTime display dosage dosageInstruction dose doseAndRate doseQuantity effectiveDateTime
+    encounter end family gender generalPractitioner given id identifier individual intent issued line
+    managingOrganization medicationCodeableConcept meta name occurrenceDateTime onsetDateTime participant patient
+    performedDateTime period postalCode prefix recordedDate reference requester resourceType route security
+    serviceProvider start state status subject system tag telecom text type unit use vaccineCode value
+    valueCodeableConcept valueQuantity verificationStatus
+"""
+_TYPES = """
+    AllergyIntolerance Condition DiagnosticReport Encounter Immunization MedicationAdministration MedicationRequest
+    Observation Organization Patient Practitioner Procedure ServiceRequest
+"""
+_CODES = """
+    active community completed confirmed final finished home inpatient official order outpatient phone prov synthetic
+    unknown usual work Dr. HTEST MR US 85354-9 http://loinc.org http://unitsofmeasure.org urn:cem:mrn urn:cem:tags
+"""
+_HL7_SYSTEMS = """
+    allergyintolerance-clinical allergyintolerance-verification condition-category condition-clinical
+    condition-ver-status data-absent-reason medicationrequest-category observation-category organization-type v2-0203
+    v3-ActCode v3-ActReason
+"""
+
+FIELDS, RESOURCE_TYPES = frozenset(_FIELDS.split()), frozenset(_TYPES.split())
+PHRASES = RESOURCE_TYPES | {
+    *_CODES.split(),
+    *(HL7 + system for system in _HL7_SYSTEMS.split()),
+    *CONDITION_CATEGORIES,
+    *OBSERVATION_CATEGORIES,
+    *ENCOUNTER_CLASSES,
+    *ENCOUNTER_CLASSES.values(),
+    *SEX_CODES,
+    "test health data",
+    "Synthetic data, about no real person",
+    "Blood pressure panel with all children optional",
+}

@@ -1,0 +1,105 @@
+"""Traces every string and number of a cohort to the vocabulary, the fixed phrases or the pools of identities."""
+
+import base64
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import orjson
+
+from expand.codes import Json
+from expand.phrases import FIELDS, PHRASES, RESOURCE_TYPES
+from expand.pools import IS_INVENTED
+from tokenizer.systems import split_code
+from tokenizer.vocabulary import Vocabulary
+
+_ID = r"S\d{10}(?:\d{6}(?:-\d{1,6})?|-hospital|-doctor-\d\d?)"
+_TIME = r"\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d\+00:00)?"
+_REFERENCE = rf"(?:{'|'.join(sorted(RESOURCE_TYPES))})/{_ID}"
+_TIME_FIELDS = "authoredOn birthDate deceasedDateTime effectiveDateTime end issued occurrenceDateTime onsetDateTime"
+_IS_TIME_FIELD = frozenset((*_TIME_FIELDS.split(), "performedDateTime", "recordedDate", "start")).__contains__
+# What differs between resources of one form. Each is a whole string.
+_VARYING = re.compile(rf'(?<=":")({_ID}|{_TIME}|{_REFERENCE})(?=")'.encode())
+_IS_ID, _IS_TIME, _IS_REFERENCE = (re.compile(pattern, re.ASCII).fullmatch for pattern in (_ID, _TIME, _REFERENCE))
+_MOST_FORMS = 200_000
+
+
+class Tracer:
+    """Collects the `strangers`, each with a file that has it. Resources of one form are walked once."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.known = set(PHRASES)
+        for token in vocabulary.tokens:
+            self.known.update(filter(None, (token.display, token.unit, token.qualifier_display)))
+            for code in filter(None, (token.code, token.qualifier)):
+                self.known.update(filter(None, split_code(code)[:2]))
+        self._ranges = {
+            (scale.values[0] - scale.step, scale.values[-1] + scale.step)
+            for token in vocabulary.tokens
+            if (scale := token.scale)
+        }
+        self.strangers: dict[str, str] = {}
+        self._forms: set[bytes] = set()
+        self._file = ""
+
+    def trace(self, resources: list[Json], file: str) -> tuple[list[Json], set[str]]:
+        """Returns the resources whose form is new, and the references that they all make."""
+        self._file, new, varying = file, [], set()
+        for resource in resources:
+            parts = _VARYING.split(orjson.dumps(resource))
+            # The first letter tells an id from a time, and the length of a short one a date from a time.
+            form = b"".join([*parts[::2], *(part[:1] + part[10:11].strip(b"0123456789") for part in parts[1::2])])
+            varying.update(parts[1::2])
+            if form not in self._forms:
+                self._forms.add(form)
+                self._walk(resource, "", str(resource.get("resourceType")))
+                new.append(resource)
+        if len(self._forms) > _MOST_FORMS:
+            self._forms.clear()
+        texts = {part.decode() for part in varying}
+        for text in texts:
+            if text[0].isdigit() and not _is_real_time(text):
+                self.note(text)
+        return new, {text for text in texts if "/" in text}
+
+    def note(self, stranger: object, file: str | None = None) -> None:
+        self.strangers.setdefault(str(stranger), file or self._file)
+
+    def is_known_number(self, number: float) -> bool:
+        return any(low <= number <= high for low, high in self._ranges)
+
+    def _walk(self, value: Any, holder: str, field: str) -> None:
+        if isinstance(value, dict):
+            for name, inner in value.items():
+                if name not in FIELDS:
+                    self.note(name)
+                self._walk(inner, field, name)
+        elif isinstance(value, list):
+            for inner in value:
+                self._walk(inner, holder, field)
+        elif isinstance(value, str):
+            if not self._is_known_text(value, holder, field):
+                self.note(value)
+                if field == "data":  # an attachment
+                    with suppress(ValueError):
+                        self.note(base64.b64decode(value).decode(errors="replace"))
+        elif not isinstance(value, bool) and (value is None or not self.is_known_number(value)):
+            self.note(value)
+
+    def _is_known_text(self, text: str, holder: str, field: str) -> object:
+        if is_invented := IS_INVENTED.get((holder, field)):
+            return is_invented(text)
+        if field == "id" or (holder, field) == ("identifier", "value"):
+            return _IS_ID(text)
+        if field == "reference":
+            return _IS_REFERENCE(text)
+        return _IS_TIME(text) if _IS_TIME_FIELD(field) else text in self.known
+
+
+def _is_real_time(text: str) -> bool:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,56 @@
+import numpy as np
+import polars as pl
+import pytest
+from builders import event, lab, table
+
+from cem.model.network import untrained_network
+from cem.model.sampler import draft_timelines, sample_timelines
+from cem.settings import default_settings
+from cem.training.calibration import calibrate_sampler
+from cem.training.plan import make_plan
+from tokenizer.codec import Timelines
+from tokenizer.discovery.budget import Budget
+from tokenizer.discovery.draw import draw_vocabulary
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    """Everyone has a lab, a third have a rare procedure, and a tenth die."""
+    rows = [lab(n, 0, 1 + n % 50 / 10) for n in range(3000)]
+    rows += [event(n, 0, "procedure", "P") for n in range(0, 3000, 3)]
+    rows += [event(n, 0, "death", "MEDS_DEATH") for n in range(0, 3000, 10)]
+    vocabulary, census, totals = draw_vocabulary(table(rows), Budget(epsilon=4, delta=1e-6, private=False))
+    return vocabulary, totals, make_plan(default_settings().model_copy(update={"no_privacy": True}), census, [])
+
+
+def shares(timelines, vocabulary):
+    held = pl.DataFrame({"patient": timelines.patient_of_row(), "token": timelines.token}).unique()
+    codes = [token.code for token in vocabulary.tokens]
+    return [
+        held.filter(token=codes.index(code)).height / len(timelines) for code in ("LOINC/2160-0", "P", "MEDS_DEATH")
+    ]
+
+
+def test_calibration_alone_brings_a_biased_network_to_the_totals(drawn):
+    (vocabulary, totals, plan), random = drawn, np.random.default_rng(0)
+    network = untrained_network(vocabulary, plan.shape).eval()
+    network.own.layer.weight.data[:, 0] = 1  # values are too high
+    options = {"count": 4000, "max_events": 20, "random": random}
+    assert shares(draft_timelines(network, vocabulary, **options), vocabulary) != pytest.approx(
+        [1, 1 / 3, 0.1], abs=0.1
+    )
+    calibrate_sampler(network, vocabulary, totals, plan, random, lambda _: None)
+    samples = Timelines.joined(list(sample_timelines(network, vocabulary, **options)))
+    assert shares(samples, vocabulary) == pytest.approx([1, 1 / 3, 0.1], abs=0.04)
+    assert np.nanquantile(samples.quantile, [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.04)
+
+
+def test_totals_that_are_all_noise_change_little(drawn):
+    (vocabulary, totals, plan), random = drawn, np.random.default_rng(0)
+    noisy = {
+        name: tally.model_copy(update={"noise": 5, "means": random.normal(0, 5, len(tally.means))})
+        for name, tally in totals
+    }
+    network = untrained_network(vocabulary, plan.shape).eval()
+    calibrate_sampler(network, vocabulary, totals.model_copy(update=noisy), plan, random, lambda _: None)
+    assert network.code_shift.abs().max() < 0.2
