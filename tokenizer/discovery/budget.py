@@ -60,15 +60,14 @@ class Budget:
         return private_histogram(entries, cells=cells, noise_multiplier=self.noise(name), name=name, ledger=self.ledger)
 
     def set_union(self, name: str, items: pl.DataFrame) -> pl.DataFrame:
-        """Two rounds. In the second, patients put all their weight on what the first did not release."""
+        noise, delta = self.noise(name), self.delta * _SET_UNION_DELTA
+        return private_set_union(items, noise_multiplier=noise, delta=delta, name=name, ledger=self.ledger)
 
-        def release(name: str, items: pl.DataFrame) -> pl.DataFrame:
-            noise, delta = self.noise(name), self.delta * _SET_UNION_DELTA
-            return private_set_union(items, noise_multiplier=noise, delta=delta, name=name, ledger=self.ledger)
-
-        common = release(name, items)
-        columns = [column for column in items.columns if column != "subject_id"]
-        return pl.concat([common, release(f"rarer {name}", items.join(common, columns, "anti", nulls_equal=True))])
+    def common_then_rarer(self, name: str, items: pl.DataFrame) -> pl.DataFrame:
+        """Two set unions. In the second, patients put all their weight on what the first did not release."""
+        common = self.set_union(name, items)
+        rest = items.join(common, items.drop("subject_id").columns, "anti", nulls_equal=True)
+        return pl.concat([common, self.set_union(f"rarer {name}", rest)])
 
     def patients_for_a_code(self, codes_per_patient: int) -> float:
         """About how many patients must share a code for it to survive."""

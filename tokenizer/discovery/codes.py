@@ -20,13 +20,13 @@ def draw_tokens(events: pl.DataFrame, public_codes: Sequence[PublicCode], budget
     for entry in public_codes:
         public[entry.kind, entry.code].append(entry)
     unlisted = events.filter(of_kind(*CLINICAL_KINDS)).join(_table(list(public)), on=["kind", "code"], how="anti")
-    survivors = budget.set_union("codes", unlisted.select("subject_id", "kind", "code"))
+    survivors = budget.common_then_rarer("codes", unlisted.select("subject_id", "kind", "code"))
     names = [(Kind(kind), code) for kind, code in survivors.select("kind", "code").iter_rows()]
     names += [*public, *((Kind.ENCOUNTER_START, name) for name in ENCOUNTER_CLASSES)]
 
     attributes: dict[Name, list[Row]] = defaultdict(list)
     items = _attribute_items(events.join(_table(names), on=["kind", "code"], how="semi"))
-    for row in budget.set_union("attributes", items).iter_rows(named=True):
+    for row in budget.common_then_rarer("attributes", items).iter_rows(named=True):
         attributes[Kind(row["kind"]), row["code"]].append(row)
     return [
         *(token for name in names for token in _tokens_of(name, attributes[name], public.get(name, []))),
