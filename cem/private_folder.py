@@ -48,6 +48,7 @@ class PrivateFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.candidate = self.path / "candidate"  # the finished model until it passes, and for good if it is refused
         self.final_refusal = self.path / "refused"
+        self.findings = self.path / "audit.json"
         self.audit_report = self.path / "audit.html"
         self._manifest = self.path / "run.json"
 

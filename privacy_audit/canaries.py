@@ -7,7 +7,7 @@ from scipy.stats import binom, chi2
 
 from privacy_audit.check import Check
 from privacy_audit.claim import Claim
-from privacy_audit.guessing import LEVELS, Game, play
+from privacy_audit.guessing import LEVELS, Game, never_drawn, play
 from tokenizer.codec import CANARY, Timelines
 from tokenizer.events import CLINICAL_KINDS, KINDS
 from tokenizer.grammar import Bools, Grammar
@@ -35,13 +35,13 @@ def draw_canaries(vocabulary: Vocabulary, patients: int, random: np.random.Gener
     """Each patient has one encounter with random events, values and gaps, which only memory could predict."""
     grammar = Grammar(vocabulary.tokens)
     clinical = np.flatnonzero(np.isin(grammar.kind, [KINDS.index(kind) for kind in CLINICAL_KINDS]))
-    instants = _INSTANTS if len(clinical) else 0
+    patients *= len(clinical) > 0  # without codes they would all be alike
     opener = int(grammar.opens.argmax())
     closer = int((grammar.closes & (grammar.toggles == grammar.toggles[opener])).argmax())
-    token = np.tile([grammar.start, opener, *[0] * instants, closer, grammar.end], (patients, 1))
-    token[:, 2:-2] = random.choice(clinical, (patients, instants))
+    token = np.tile([grammar.start, opener, *[0] * _INSTANTS, closer, grammar.end], (patients, 1))
+    token[:, 2:-2] = random.choice(clinical, (patients, _INSTANTS))
     gaps = np.zeros(token.shape)
-    gaps[:, 2:-1] = np.round(HOUR * 2 ** random.uniform(-4, 3, (patients, instants + 1)))
+    gaps[:, 2:-1] = np.round(HOUR * 2 ** random.uniform(-4, 3, (patients, _INSTANTS + 1)))
     valued = np.array([*(token.scale is not None for token in vocabulary.tokens), False, False])
     timelines = Timelines(
         offsets=np.arange(patients + 1) * token.shape[1],
@@ -60,10 +60,9 @@ def guess_patients(ease: Floats, canaries: Canaries, claim: Claim) -> Game:
     return play("canary patients", ease, canaries.patients_in, ins=each_way, outs=each_way, claim=claim)
 
 
-def guess_gradients(tally: Floats, canaries: Canaries, training: Mechanism, claim: Claim) -> Game:
+def guess_gradients(tally: Floats, canaries: Canaries, claim: Claim) -> Game:
     """`tally` is the sum of the noisy gradients on each canary's own coordinate, in clip norms."""
-    missed = (1 - training.sample_rate) ** training.steps
-    # Even without noise, a canary that no step drew looks like one that was left out.
+    missed = never_drawn(claim)
     ins = min(400, int(binom.ppf(1e-6, GRADIENT_CANARIES, (1 - missed) / 2)))
     outs = 400 if missed < 1e-3 else 0
     return play("gradient canaries", tally, canaries.gradients_in, ins=ins, outs=outs, claim=claim)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokenizer.errors import RefusedError
 
-COULD_NOT_RUN = "the check could not run"
+_COULD_NOT_RUN = "the check could not run"
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,17 @@ class Check:
     detail: str
     evidence: bool = True
 
+    @property
+    def crashed(self) -> bool:
+        return self.detail.startswith(_COULD_NOT_RUN)
+
 
 def guarded(name: str, run: Callable[[], Sequence[Check]]) -> Sequence[Check]:
     """A check that crashes fails. Only the kind of error is told, since its text could hold a patient's value."""
     try:
         return run()
     except Exception as error:
-        return [Check(name, False, f"{COULD_NOT_RUN} ({type(error).__name__})")]
+        return [Check(name, False, f"{_COULD_NOT_RUN} ({type(error).__name__})")]
 
 
 def insist(checks: Sequence[Check], *, subject: str, remedy: str | Callable[[Check], str]) -> None:

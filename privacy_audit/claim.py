@@ -23,6 +23,11 @@ class Claim(BaseModel):
     accountant: Literal["prv"] = "prv"
     mechanisms: tuple[Mechanism, ...]
 
+    @property
+    def training(self) -> Mechanism:
+        [mechanism] = (mechanism for mechanism in self.mechanisms if mechanism.name == TRAINING)
+        return mechanism
+
     @staticmethod
     def of(ledger: Ledger, *, delta: float) -> "Claim":
         epsilon = total_epsilon(ledger, delta=delta)

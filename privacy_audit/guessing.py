@@ -33,7 +33,7 @@ _USUAL_EPSILON = 4.0  # what a run without a claim is held against
 
 @dataclass(frozen=True)
 class Game:
-    """`bound` is the lower bound on epsilon that the guesses prove, and `reach` the one that flawless guesses would."""
+    """`bound` is the lower bound on epsilon that the guesses prove, and `reach` the one that a plain leak would."""
 
     name: str
     records: int
@@ -48,13 +48,22 @@ class Game:
         found = f"{self.right} of {self.guesses} guesses were right"
         if not self.binding:
             return Check(self.name, True, f"{found}; this only informs, as the split came with the extract", False)
-        if self.reach <= epsilon:
-            return Check(self.name, True, f"{found}; too few records to contradict epsilon {epsilon:.2f}", False)
+        if max(self.reach, self.bound) <= epsilon:
+            return Check(
+                self.name,
+                True,
+                f"{found}; too few records, or too little training, to contradict epsilon {epsilon:.2f}",
+                False,
+            )
         return Check(self.name, self.bound <= epsilon, f"{found}, so epsilon is at least {self.bound:.2f}")
 
 
 def claimed_epsilon(claim: Claim) -> float:
     return _USUAL_EPSILON if claim.epsilon is None else claim.epsilon
+
+
+def never_drawn(claim: Claim) -> float:
+    return float((1 - claim.training.sample_rate) ** claim.training.steps)
 
 
 def p_value(*, records: int, guesses: int, right: int, epsilon: float, delta: float) -> float:
@@ -85,8 +94,11 @@ def play(
         raise FloatingPointError
     ranked = included[np.argsort(-scores, kind="stable")]
     right = int(ranked[:ins].sum() + (~ranked[len(ranked) - outs :]).sum())
+    # Even to a flawless attack, a record that no step drew looks like one that was left out.
+    missed = never_drawn(claim)
+    unavoidable = outs * missed / (1 + missed) + max(0, ins - len(scores) / 2 * (1 - missed)) / (1 + missed)
     bound, reach = (
         lower_bound(records=len(scores), guesses=ins + outs, right=count, delta=claim.delta, level=LEVELS[name])
-        for count in (right, ins + outs)
+        for count in (right, ins + outs - round(unavoidable))
     )
     return Game(name, len(scores), ins + outs, right, bound, reach, binding)

@@ -11,55 +11,71 @@ from tokenizer.events import ENCOUNTER_KINDS, Kind
 from tokenizer.systems import split_code
 from tokenizer.vocabulary import PublicCode, Vocabulary
 
-_SHORTEST = 7
+_SHORTEST, _SHORTEST_FUSED_NAME = 7, 10
 _PHONE_DIGITS = 10  # what is left of a number without its country
+_APARTMENT = re.compile(r"\W+(?:apt|apartment|unit|suite|ste|flat)\b.*|\W*#.*", re.IGNORECASE)
 
 
 def check_identifiers(vocabulary: Vocabulary, public_codes: Sequence[PublicCode], identifiers: pl.DataFrame) -> Check:
     public = {text for entry in public_codes for text in (entry.code, entry.display, entry.unit)}
-    runs = {run for text in set(_private_strings(vocabulary)) - public for run in _runs(_words(text))}
+    strings = {(text, is_standard) for text, is_standard in _strings(vocabulary) if text not in public}
+    anywhere = {run for text, _ in strings for run in _runs(text)}
+    # Among many numbered patients, some id equals some SNOMED or RxNorm code by chance.
+    outside_standard_codes = {run for text, is_standard in strings if not is_standard for run in _runs(text)}
     holders = identifiers.group_by("kind", "text").agg(pl.col("subject_id").n_unique())
-    found = {kind for kind, text, held in holders.iter_rows() if not runs.isdisjoint(_spellings(kind, text, held))}
+    sought, found = 0, set()
+    for kind, text, held in holders.iter_rows():
+        spellings = _name_spellings(text) if kind == "name" else _spellings(kind, text, held)
+        sought += bool(spellings)
+        if not (outside_standard_codes if kind == "identifier" else anywhere).isdisjoint(spellings):
+            found.add(kind)
     if found:
         return Check("identifiers", False, f"the vocabulary holds a patient's {' and '.join(sorted(found))}")
-    return Check(
-        "identifiers", True, f"none of the extract's {holders.height:,} identifying texts is in the vocabulary"
-    )
+    if not sought:
+        return Check("identifiers", True, "the extract has no names or long identifiers to look for", evidence=False)
+    return Check("identifiers", True, f"none of the extract's {sought:,} identifying texts is in the vocabulary")
 
 
-def _private_strings(vocabulary: Vocabulary) -> Iterator[str]:
+def _strings(vocabulary: Vocabulary) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is a well-formed code of a standard system."""
     for token in vocabulary.tokens:
-        yield from filter(None, (token.display, token.unit, token.qualifier_display))
+        yield from ((text, False) for text in (token.display, token.unit, token.qualifier_display) if text)
         is_fixed = token.kind in (*ENCOUNTER_KINDS, Kind.DEATH)
         for code in filter(None, (None if is_fixed else token.code, token.qualifier)):
             parts = split_code(code)
-            # Among many numbered patients, some id equals some SNOMED or RxNorm code by chance.
-            if not (parts.standard and re.fullmatch(parts.standard.syntax, parts.code)):
-                yield code
+            yield code, bool(parts.standard and re.fullmatch(parts.standard.syntax, parts.code))
 
 
 def _words(text: str) -> list[str]:
-    """Letters and digits apart, without case or accents, so that "MRN0012345" holds "0012345"."""
-    plain = "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
-    return re.findall(r"\d+|[^\W\d_]+", plain)
+    """Without case, accents or apostrophes, and with letters and digits apart: "MRN0012345" holds "0012345"."""
+    letters = unicodedata.normalize("NFKD", re.sub("['\u2019]", "", text).casefold())
+    return re.findall(r"\d+|[^\W\d_]+", "".join(char for char in letters if not unicodedata.combining(char)))
 
 
-def _runs(words: list[str]) -> Iterator[str]:
-    for start in range(len(words)):
-        for end in range(start + 1, len(words) + 1):
-            yield "".join(words[start:end])
+def _without_initials(words: list[str]) -> list[str]:
+    return [word for word in words if len(word) > 1 or not word.isascii()]
+
+
+def _runs(text: str) -> Iterator[str]:
+    """Every run of words: spaced, spaced without initials, and fused, though not across the slash of "70/30"."""
+    ways = [(" ", _words(text)), (" ", _without_initials(_words(text)))]
+    for joint, words in (*ways, *(("", _words(piece)) for piece in text.split("/"))):
+        for start in range(len(words)):
+            yield from (joint.join(words[start:end]) for end in range(start + 1, len(words) + 1))
+
+
+def _name_spellings(name: str) -> list[str]:
+    """The first given name with any ending of the rest, or with any one other part; in either order."""
+    words = _without_initials(_words(name))
+    rests = [rest for at in range(1, len(words)) for rest in (words[at:], words[at : at + 1])]
+    orders = [order for rest in rests for order in ([words[0], *rest], [*rest, words[0]])]
+    return [*map(" ".join, orders), *(fused for fused in map("".join, orders) if len(fused) >= _SHORTEST_FUSED_NAME)]
 
 
 def _spellings(kind: str, text: str, holders: int) -> list[str]:
-    words = _words(text)
-    if kind == "name":
-        parts = [joined for part in text.split() if (joined := "".join(_words(part)))]
-        if len(parts) < 2:
-            return []
-        *given, family = parts
-        return [order for first in ("".join(given), given[0]) for order in (first + family, family + first)]
-    is_placeholder = len(words) == 1 and words[0].isalpha() and (holders > 1 or kind == "address")  # "unknown"
-    if len(text) < _SHORTEST or not words or is_placeholder:
+    words = _words(_APARTMENT.sub("", text) if kind == "address" else text)
+    fused = "".join(words)
+    is_placeholder = fused.isalpha() and (holders > 1 or kind == "address")  # "unknown", "nursing home"
+    if len(text) < _SHORTEST or len(fused) < _SHORTEST - 2 or is_placeholder:
         return []
-    whole = "".join(words)
-    return [whole, whole[-_PHONE_DIGITS:]] if kind == "contact" and whole.isdigit() else [whole]
+    return [" ".join(words), fused, *([fused[-_PHONE_DIGITS:]] if kind == "contact" and fused.isdigit() else [])]

@@ -18,7 +18,6 @@ from privacy_audit.membership import Membership, ease, infer_membership
 from privacy_audit.phi import Scanner, pattern_scanner
 from privacy_audit.pool import Pool, draw_pool
 from privacy_audit.protocol import AuditedModel
-from tokenizer.privacy.ledger import Mechanism
 from tokenizer.vocabulary import Floats, PublicCode, Vocabulary
 
 
@@ -30,7 +29,7 @@ class Case:
     untrained: AuditedModel
     vocabulary: Vocabulary
     claim: Claim
-    training: Mechanism
+    asked: tuple[float, float]  # the epsilon and delta that the user gave
     canaries: Canaries
     tally: Floats
     events: pl.DataFrame
@@ -75,11 +74,10 @@ def check_published(
 def audit_model(case: Case) -> Findings:
     auditor = _Auditor(case)
     steps: dict[str, Callable[[], Check]] = {
+        "budget": lambda: _check_budget(case.claim, *case.asked),
         "identifiers": lambda: check_identifiers(case.vocabulary, case.public_codes, case.identifiers),
-        "noise": lambda: check_noise(case.tally, case.canaries, case.training),
-        "gradient canaries": lambda: auditor.judge(
-            guess_gradients(case.tally, case.canaries, case.training, case.claim)
-        ),
+        "noise": lambda: check_noise(case.tally, case.canaries, case.claim.training),
+        "gradient canaries": lambda: auditor.judge(guess_gradients(case.tally, case.canaries, case.claim)),
         "canary patients": auditor.canary_patients,
         "membership": auditor.membership,
         "extraction": auditor.extraction,
@@ -89,6 +87,13 @@ def audit_model(case: Case) -> Findings:
     for name, step in steps.items():
         auditor.findings.checks += guarded(name, lambda step=step: [step()])  # type: ignore[misc]
     return auditor.findings
+
+
+def _check_budget(claim: Claim, epsilon: float, delta: float) -> Check:
+    within = claim.epsilon is not None and claim.epsilon <= epsilon and claim.delta <= delta
+    return Check(
+        "budget", within, f"the claim is {'within' if within else 'beyond'} epsilon {epsilon:g}, delta {delta:g}"
+    )
 
 
 class _Auditor:

@@ -59,7 +59,7 @@ class Tracer:
             self._forms.clear()
         texts = {part.decode() for part in varying}
         for text in texts:
-            if text[0].isdigit() and not _is_real_time(text):
+            if text[0].isdigit() and text not in self.known and not _is_real_time(text):
                 self.note(text)
         return new, {text for text in texts if "/" in text}
 

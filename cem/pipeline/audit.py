@@ -47,7 +47,7 @@ def case_of(model: Model, folder: PrivateFolder) -> Case:
         untrained=untrained,
         vocabulary=model.vocabulary,
         claim=model.claim,
-        training=prepared.plan.mechanism,
+        asked=(manifest.settings.epsilon, manifest.settings.delta),
         canaries=canaries_of(manifest, prepared),
         tally=read_tally(folder.checkpoint),
         events=folder.events(),
@@ -69,6 +69,7 @@ def repeat_audit(run: Path) -> Audit:
         findings = attack(model, folder)
         checks, bound = findings.checks, findings.epsilon_lower_bound
     else:
-        checks, bound = check_published(model.vocabulary, model.claim), None
+        skipped = Check("attacks", path == run, f"none ran, since {run} has no private folder", evidence=False)
+        checks, bound = [*check_published(model.vocabulary, model.claim), skipped], None
     checks = [*check_seal(path, verdict, seal=VERDICT_FILE), *checks]
     return Audit(passed=all(check.passed for check in checks), checks=tuple(checks), epsilon_lower_bound=bound)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -25,6 +26,7 @@ from privacy_audit.release import read_stored, to_bytes
 from tokenizer.codec import Timelines, encode
 from tokenizer.discovery.budget import Budget
 from tokenizer.discovery.draw import draw_vocabulary
+from tokenizer.errors import InputError
 from tokenizer.privacy.ledger import merge_releases, total_epsilon
 from tokenizer.privacy.noise import secure_generator
 from tokenizer.vocabulary import Token
@@ -34,6 +36,7 @@ _EPSILON_UPDATES = 25
 
 def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progress: Progress) -> Run:
     if not folder.preparation.exists():
+        _never_twice(folder.preparation, folder.checkpoint, folder.findings)
         progress.say("Drawing the vocabulary")
         write_whole(folder.preparation, to_bytes(_prepare(events, manifest)))
     prepared = read_stored(folder.preparation, Preparation, REMEDY)
@@ -41,6 +44,7 @@ def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progres
         progress.warn(warning)
     if is_undecided(folder):
         if not folder.candidate.exists():
+            _never_twice(folder.run / "model", folder.findings)
             model = _train(events, prepared, folder, manifest, progress)
             with whole_folder(folder.candidate, staging=folder.path / "staging") as staging:
                 write_model(staging, model, passed=False)
@@ -49,6 +53,12 @@ def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progres
     claim = read_model(find_model(folder.run))[0].claim
     assert claim.epsilon is not None  # such a model is refused
     return Run(path=folder.run, epsilon=claim.epsilon, delta=claim.delta, warnings=prepared.warnings)
+
+
+def _never_twice(missing: Path, *later: Path) -> None:
+    """A file of a later stage shows that the missing one was paid for already."""
+    if any(path.exists() for path in later):
+        raise InputError(f"{missing} is missing; {REMEDY}.")
 
 
 def _prepare(events: pl.DataFrame, manifest: Manifest) -> Preparation:

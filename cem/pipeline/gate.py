@@ -1,7 +1,7 @@
 """The end of `cem train`: the audit decides whether the finished model leaves `private/`."""
 
-import dataclasses
 import shutil
+from dataclasses import asdict, replace
 
 import orjson
 
@@ -10,7 +10,8 @@ from cem.pipeline.audit import attack
 from cem.private_folder import PrivateFolder
 from cem.reports.audit import audit_report
 from cem.storage import whole_folder, write_whole
-from privacy_audit.check import COULD_NOT_RUN, Check, insist
+from privacy_audit.check import Check, insist
+from privacy_audit.guessing import LEVELS
 
 _REFUSAL = b"The gate refused this run's model. Nothing of it may be shared.\n"
 _FAULT = "this points to a fault in cem, so please report it and share nothing of the run"
@@ -22,7 +23,7 @@ _REMEDIES = {
 
 
 def remedy_for(check: Check) -> str:
-    if check.detail.startswith(COULD_NOT_RUN):
+    if check.crashed:
         return "remove the cause, such as a lack of memory, then run the same command with --resume"
     return _REMEDIES.get(check.name, _FAULT)
 
@@ -36,15 +37,19 @@ def pass_or_refuse(folder: PrivateFolder) -> None:
     model = read_model(folder.candidate)[0]
     findings = attack(model, folder)
     # Of several failures, the one to name is a finding rather than a crash.
-    checks = sorted(findings.checks, key=lambda check: check.detail.startswith(COULD_NOT_RUN))
-    if any(not check.passed and not check.detail.startswith(COULD_NOT_RUN) for check in checks):
+    checks = sorted(findings.checks, key=lambda check: check.crashed)
+    if any(not check.passed and not check.crashed for check in checks):
         write_whole(folder.run / REFUSAL_FILE, _REFUSAL)
         write_whole(folder.final_refusal, _REFUSAL)
     elif not findings.passed:
         write_whole(folder.run / REFUSAL_FILE, _REFUSAL)
-    write_whole(folder.path / "audit.json", orjson.dumps({"format_version": 1, **dataclasses.asdict(findings)}))
+    write_whole(folder.findings, orjson.dumps({"format_version": 1, **asdict(findings)}))
     write_whole(folder.audit_report, audit_report(findings, model.claim, remedy_for).encode())
-    insist(checks, subject=f"the model of {folder.run}", remedy=remedy_for)
+    # The scores of attacks are private, and error messages end up in logs.
+    told = [
+        replace(c, detail=f"see {folder.audit_report}") if c.name in LEVELS and not c.crashed else c for c in checks
+    ]
+    insist(told, subject=f"the model of {folder.run}", remedy=remedy_for)
     (folder.run / REFUSAL_FILE).unlink(missing_ok=True)
     with whole_folder(folder.run / "model", staging=folder.path / "staging") as staging:
         write_model(staging, model, passed=True)

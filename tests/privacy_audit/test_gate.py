@@ -104,3 +104,20 @@ def test_a_refusal_for_a_finding_stands(cli, run_copy, extract, monkeypatch):
         assert cli(*train).status == 3
     assert cli(*train).status == cli("audit", "--run", run_copy).status == cli("sample", "--run", run_copy).status == 3
     assert not (run_copy / "model").exists()
+
+
+def test_a_run_that_lost_its_private_folder_cannot_be_audited(cli, run_copy):
+    shutil.rmtree(run_copy / "private")
+    assert failed(cli("audit", "--run", run_copy, "--json")) == {"attacks"}
+
+
+def test_a_claim_beyond_what_the_user_asked_for_is_refused(cli, run_copy):
+    edit(run_copy / "private" / "run.json", lambda stored: stored["settings"].update(epsilon=3.0))
+    assert failed(cli("audit", "--run", run_copy, "--json")) == {"budget"}
+
+
+@pytest.mark.parametrize("lost", ["model", "private/preparation.json"])
+def test_resuming_never_pays_again_for_what_was_moved_away(cli, run_copy, extract, tmp_path, lost):
+    shutil.move(run_copy / lost, tmp_path / "elsewhere")
+    stopped = cli("train", extract, "--run", run_copy, "--resume")
+    assert stopped.status == 2 and "spends the budget again" in stopped.err and not (run_copy / lost).exists()

@@ -4,8 +4,9 @@ from scipy.special import expit
 
 from privacy_audit.claim import Claim
 from privacy_audit.guessing import LEVELS, lower_bound, p_value, play
+from tokenizer.privacy.ledger import Mechanism
 
-CLAIM = Claim(epsilon=1, delta=1e-6, mechanisms=())
+CLAIM = Claim(epsilon=1, delta=1e-6, mechanisms=(Mechanism(name="training", noise_multiplier=1),))
 
 
 def test_the_levels_sum_to_one_percent():
@@ -49,6 +50,13 @@ def test_a_clear_difference_from_chance_passes_within_the_claim_and_fails_beyond
 def test_too_few_records_or_a_supplied_split_pass_without_being_evidence(weak):
     check = weak.check(CLAIM)
     assert check.passed and not check.evidence
+
+
+def test_a_game_is_no_evidence_where_training_drew_too_few_of_its_records():
+    brief = CLAIM.model_copy(update={"mechanisms": (Mechanism(name="training", noise_multiplier=1, sample_rate=0.2),)})
+    coins = np.random.default_rng(0).random(600) < 0.5
+    checks = [play("membership", np.zeros(600), coins, ins=180, outs=180, claim=c).check(c) for c in (CLAIM, brief)]
+    assert [check.evidence for check in checks] == [True, False]
 
 
 def test_scores_that_are_not_numbers_are_an_error():

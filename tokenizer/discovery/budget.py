@@ -19,11 +19,11 @@ SHARES = {
     "attributes": 0.015,
     "rarer attributes": 0.035,
     "code frequencies": 0.015,
-    "values 1": 0.015,
-    "values 2": 0.02,
-    "values 3": 0.02,
-    "values 4": 0.03,
+    "values 1": 0.012,
     "rounding": 0.015,
+    "values 2": 0.02,
+    "values 3": 0.025,
+    "values 4": 0.045,
     "demographics": 0.008,
     "rhythm": 0.008,
     "code totals": 0.025,
@@ -40,17 +40,22 @@ class Budget:
     delta: float
     private: bool = True
     boost: float = 1.0
+    rare_boost: float = 1.0
     ledger: Ledger = field(default_factory=list)
 
     def favour_vocabulary(self, noisy_patients: float) -> None:
-        """In a small cohort the vocabulary is what runs short first, so it gets up to twice its shares."""
+        """In a small cohort the vocabulary is what runs short first, so it gets up to twice its shares.
+
+        In a large one training has budget to spare, and the rarer codes get up to three times theirs.
+        """
+        self.rare_boost = float(np.clip(noisy_patients / 15_000, 1, 3))
         self.boost = float(np.clip(np.sqrt(6000 / noisy_patients), 1, 2))
 
     def noise(self, name: str) -> float:
         if not self.private:
             return 0.0
         whole = gaussian_noise_multiplier(epsilon=self.epsilon, delta=self.delta * (1 - 4 * _SET_UNION_DELTA))
-        return whole / float(np.sqrt(SHARES[name] * self.boost))
+        return whole / float(np.sqrt(SHARES[name] * self.boost * (self.rare_boost if name == "rarer codes" else 1)))
 
     def resolution(self, name: str) -> float:
         """The size of a count that the release cannot tell from nothing."""

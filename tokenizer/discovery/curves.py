@@ -10,8 +10,8 @@ from tokenizer.vocabulary import Floats
 ZERO = 1e-4  # smaller values count as zero
 _POWERS = 10.0 ** np.arange(-4, 8)
 DECADES: Floats = np.concatenate([-_POWERS[::-1], _POWERS])
-_MOST_CELLS = 40
-_SCORE_PER_CELL = 4
+_MOST_CELLS = 32
+_SCORE_PER_CELL = 5
 _THINNING = np.array([2, 5, 15, 30])
 
 

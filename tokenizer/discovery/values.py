@@ -33,8 +33,9 @@ def with_scales(
         for entry in public_codes
         if entry.low is not None and entry.high is not None
     }
-    curves = _draw_curves(measured, budget)
+    curves = _draw_decades(measured, budget)
     steps = _draw_steps({index: measured[index] for index in curves}, budget)
+    curves = _refine(curves, {index: _unrounded(measured[index], steps.get(index, 0)) for index in curves}, budget)
     scaled = list(tokens)
     for index in measured:
         token = tokens[index]
@@ -56,19 +57,29 @@ def _joint_histogram(
     return dict(zip(cells, np.split(scores, starts[1:]), strict=False))
 
 
-def _draw_curves(measured: Measured, budget: Budget) -> dict[int, Curve]:
-    def count(name: str, edges: dict[int, Floats]) -> dict[int, Floats]:
-        values = {index: measured[index]["numeric_value"].to_numpy() for index in edges}
-        # Cells include their upper edge, where values such as 100% and a fraction of 1 pile up.
-        cells = {index: (np.searchsorted(cuts, values[index]) - 1, len(cuts) - 1) for index, cuts in edges.items()}
-        return _joint_histogram(name, measured, cells, budget)
+def _count_between(name: str, measured: Measured, edges: dict[int, Floats], budget: Budget) -> dict[int, Floats]:
+    values = {index: measured[index]["numeric_value"].to_numpy() for index in edges}
+    # Cells include their upper edge, where values such as 100% and a fraction of 1 pile up.
+    cells = {index: (np.searchsorted(cuts, values[index]) - 1, len(cuts) - 1) for index, cuts in edges.items()}
+    return _joint_histogram(name, measured, cells, budget)
 
+
+def _draw_decades(measured: Measured, budget: Budget) -> dict[int, Curve]:
     clear = clear_level(len(measured) * len(DECADES))
-    first = count("values 1", dict.fromkeys(measured, DECADES))
-    curves = {index: curve for index, scores in first.items() if (curve := Curve.from_decades(scores, clear))}
+    counts = _count_between("values 1", measured, dict.fromkeys(measured, DECADES), budget)
+    return {index: curve for index, scores in counts.items() if (curve := Curve.from_decades(scores, clear))}
+
+
+def _unrounded(rows: pl.DataFrame, step: float) -> pl.DataFrame:
+    """Spreads each value over its step, since a curve cannot follow a comb. The place depends on the event alone."""
+    return rows.with_columns(pl.col("numeric_value") + step * (pl.struct("subject_id", "time").hash() / 2.0**64 - 0.5))
+
+
+def _refine(curves: dict[int, Curve], measured: Measured, budget: Budget) -> dict[int, Curve]:
     for name in ("values 2", "values 3", "values 4"):
         cuts = {index: np.array([-np.inf, *curve.at(curve.levels()[1:-1]), np.inf]) for index, curve in curves.items()}
-        curves = {index: curves[index].refined(scores) for index, scores in count(name, cuts).items()}
+        counts = _count_between(name, measured, cuts, budget)
+        curves = {index: curves[index].refined(scores) for index, scores in counts.items()}
     return {index: curve.with_tamed_tails() for index, curve in curves.items()}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from tokenizer.errors import InputError
 from tokenizer.events import BIRTH_CODE, DEATH_CODE, IDENTIFIER_SCHEMA, SCHEMA, SEX_CODES, Extract, Kind, of_kind
 from tokenizer.readers import fhir_fields as fields
 from tokenizer.readers.fhir_fields import Concept, Json, LeftOut, Moment, Value
+from tokenizer.readers.fhir_medications import Medications
 from tokenizer.readers.files import json_documents
 from tokenizer.readers.tidy import keep_where, tidy
 
@@ -31,7 +33,7 @@ def read_fhir(extract: Path, files: list[Path], skipped: Counter[str]) -> Extrac
         raise InputError(f"{where} holds no FHIR Patient; give FHIR R4 bundles or a bulk export with its Patient file.")
     known = pl.col("subject_id").is_in(rows.filter(of_kind(Kind.SEX))["subject_id"].implode())
     rows = keep_where(rows, known, "patient is not in the extract", skipped)
-    rows = _dated_by_encounter(_in_utc(_with_medications(rows, reader.medications, skipped)))
+    rows = _dated_by_encounter(_in_utc(reader.medications.resolve(rows, extract, skipped)))
     identifiers = pl.DataFrame(reader.identifiers, schema=IDENTIFIER_SCHEMA, orient="row").drop_nulls().unique()
     return Extract("FHIR", tidy(rows, skipped), identifiers, skipped)
 
@@ -41,7 +43,8 @@ class _Reader:
 
     def __init__(self, skipped: Counter[str]) -> None:
         self.skipped = skipped
-        self.medications: dict[str, Concept] = {}
+        self.medications = Medications()
+        self._owner: str | None = None  # the one patient of the bundle that is being read
         self.identifiers: list[tuple[str, str, str | None]] = []
         self._chunks: list[pl.DataFrame] = []
         self._rows: list[tuple[Any, ...]] = []
@@ -76,12 +79,16 @@ class _Reader:
         if name == "Bundle":
             entries = [entry for entry in resource.get("entry") or () if isinstance(entry, dict)]
             ids_by_url = _ids_by_url(entries)
-            for entry in entries:
-                self.read(entry.get("resource"), ids_by_url, entry.get("fullUrl"))
+            outer, self._owner = self._owner, _sole_patient(entries, ids_by_url) or self._owner
+            try:
+                for entry in entries:
+                    self.read(entry.get("resource"), ids_by_url, entry.get("fullUrl"))
+            finally:
+                self._owner = outer
         elif name == "Patient":
             self._patient(resource, own_id)
         elif name == "Medication":
-            self.medications[own_id or ""] = fields.concept(resource.get("code"), Kind.MEDICATION_ORDER)
+            self.medications.add(self._owner, own_id, fields.concept(resource.get("code"), Kind.MEDICATION_ORDER))
         elif name == "Encounter" or name in fields.LAYOUTS:
             fields.check_happened(resource)
             subject = _linked(resource, ("subject", "patient"), ids_by_url)
@@ -168,6 +175,18 @@ def _ids_by_url(entries: list[Json]) -> dict[str, str]:
     }
 
 
+def _sole_patient(entries: list[Json], ids_by_url: dict[str, str]) -> str | None:
+    patients = set()
+    for entry in entries:
+        with suppress(*_MISSHAPEN):
+            if (resource := entry["resource"])["resourceType"] == "Patient":
+                patients.add(fields.text(resource.get("id")) or _target(entry.get("fullUrl"), {}))
+            else:
+                patients.add(_linked(resource, ("subject", "patient"), ids_by_url))
+    patients.discard(None)
+    return patients.pop() if len(patients) == 1 else None
+
+
 def _linked(resource: Json, names: tuple[str, ...], ids_by_url: dict[str, str]) -> str | None:
     return next((_target(resource[name].get("reference"), ids_by_url) for name in names if resource.get(name)), None)
 
@@ -177,17 +196,6 @@ def _target(reference: str | None, ids_by_url: dict[str, str]) -> str | None:
     if not reference:
         return None
     return ids_by_url.get(reference) or reference.split("/_history/")[0].removeprefix("urn:uuid:").rpartition("/")[2]
-
-
-def _with_medications(rows: pl.DataFrame, medications: dict[str, Concept], skipped: Counter[str]) -> pl.DataFrame:
-    table = pl.DataFrame(
-        [(key, *concept) for key, concept in medications.items()],
-        schema=dict.fromkeys(("medication", "code", "display"), pl.String),
-        orient="row",
-    )
-    rows = rows.update(table, on="medication")
-    resolved = pl.col("medication").is_null() | pl.col("code").is_not_null()
-    return keep_where(rows, resolved, "referenced medication is missing or has no code", skipped)
 
 
 def _in_utc(rows: pl.DataFrame) -> pl.DataFrame:

@@ -185,7 +185,8 @@ def result(part: Json, note: Callable[[str], None]) -> Value:
 def identifying_texts(patient: Json) -> Iterator[tuple[str, str | None]]:
     """What could name this patient, kept apart from the events for the audit."""
     for name in patient.get("name") or ():
-        yield "name", " ".join([*(name.get("given") or ()), name.get("family") or ""]).strip() or name.get("text")
+        yield "name", " ".join(filter(None, [*(name.get("given") or ()), name.get("family")]))  # a given can be null
+        yield "name", name.get("text")
     for field, kind in (("identifier", "identifier"), ("telecom", "contact")):
         yield from ((kind, item.get("value")) for item in patient.get(field) or ())
     for address in patient.get("address") or ():

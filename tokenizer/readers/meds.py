@@ -20,9 +20,9 @@ def read_meds(root: Path, files: list[Path], skipped: Counter[str]) -> Extract:
     shards = [path for path in files if path.parent.name != "metadata"]
     if not shards:
         raise InputError(f"{root} has no MEDS event files; put them under its data folder.")
-    rows = pl.concat(_shard(path) for path in shards)
+    rows = pl.concat(_shard(path, root) for path in shards)
     rows = keep_where(rows, pl.col("subject_id").is_not_null(), "no reference to a patient", skipped)
-    training_ids = _training_ids(rows, metadata.get("subject_splits.parquet"))
+    training_ids = _training_ids(root, rows, metadata.get("subject_splits.parquet"))
     rows = keep_where(rows, pl.col("code").is_not_null(), "no code", skipped)
     rows = rows.join(_descriptions(metadata.get("codes.parquet")), on="code", how="left")
     events = tidy(_with_dated_deaths(_with_answers(_with_meanings(rows), skipped)), skipped)
@@ -54,7 +54,7 @@ def _subject_ids(table: pl.DataFrame, path: Path) -> pl.Expr:
     return pl.col("subject_id").cast(pl.String)
 
 
-def _shard(path: Path) -> pl.DataFrame:
+def _shard(path: Path, root: Path) -> pl.DataFrame:
     table = _parquet(path, ("subject_id", "time", "code"), ("numeric_value", *_TEXT_COLUMNS))
     time_type, value_type = table.schema["time"], table.schema["numeric_value"]
     if time_type not in (pl.Datetime, pl.Date, pl.Null):
@@ -63,21 +63,27 @@ def _shard(path: Path) -> pl.DataFrame:
         raise InputError(f"{path} stores numeric_value as {value_type}; store it as a float, as MEDS requires.")
     if nested := [name for name in ("code", *_TEXT_COLUMNS) if table.schema[name].is_nested()]:
         raise InputError(f"{path} stores lists in its {nested[0]} column; store one text per row.")
-    return table.select(
-        _subject_ids(table, path),
-        pl.col("time").cast(pl.Datetime("us")),
-        # Through text, so that a 32-bit 1.3 becomes 1.3 and not 1.2999999523.
-        pl.col("numeric_value").cast(pl.String).cast(pl.Float64).fill_nan(None),
-        *(one_line(pl.col(name).cast(pl.String)).alias(name) for name in ("code", *_TEXT_COLUMNS)),
-        folder=pl.lit(next((part for part in path.parts[-2:-4:-1] if part in _SPLITS), None), pl.String),
-    )
+    folders = path.relative_to(root).parts[:-1]
+    try:
+        return table.select(
+            _subject_ids(table, path),
+            pl.col("time").cast(pl.Datetime("us")),
+            # Through text, so that a 32-bit 1.3 becomes 1.3 and not 1.2999999523.
+            pl.col("numeric_value").cast(pl.String).cast(pl.Float64).fill_nan(None),
+            *(one_line(pl.col(name).cast(pl.String)).alias(name) for name in ("code", *_TEXT_COLUMNS)),
+            folder=pl.lit(next((part for part in reversed(folders) if part in _SPLITS), None), pl.String),
+        )
+    except pl.exceptions.PolarsError:
+        raise InputError(f"{path} has a text column that is not UTF-8; store its codes and texts as strings.") from None
 
 
-def _training_ids(rows: pl.DataFrame, split_file: Path | None) -> frozenset[str] | None:
+def _training_ids(root: Path, rows: pl.DataFrame, split_file: Path | None) -> frozenset[str] | None:
     if split_file:
         splits = _parquet(split_file, ("subject_id", "split"))
         splits = splits.select(_subject_ids(splits, split_file), pl.col("split").cast(pl.String))
     elif rows["folder"].is_not_null().any():
+        if rows["folder"].has_nulls():
+            raise InputError(f"{root} has event files both inside and outside split folders; put all on one side.")
         splits = rows.select("subject_id", split="folder")
     else:
         return None

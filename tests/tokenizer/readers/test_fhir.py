@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 from builders import LOINC, about, coded, observation, patient, write_ndjson
 
+from tokenizer.errors import InputError
 from tokenizer.readers.detect import read_extract
 
 RXNORM, SNOMED = "http://www.nlm.nih.gov/research/umls/rxnorm", "http://snomed.info/sct"
@@ -159,3 +160,25 @@ def test_every_way_of_saving_gives_one_fingerprint(tmp_path):
 @pytest.mark.parametrize(("name", "patients"), [("synthea-fhir-r4", 615), ("smart-bulk-10", 13)])
 def test_public_extracts_give_their_published_counts(public_data, name, patients):
     assert read_extract(public_data / "extracts" / name).events["subject_id"].n_unique() == patients
+
+
+def test_one_patients_medication_never_stands_for_anothers(read):
+    def chart(patient_id, *codes):
+        order = about(
+            "MedicationRequest", patient_id, authoredOn=NOON, medicationReference={"reference": "Medication/m"}
+        )
+        own = [{"resourceType": "Medication", "id": "m", "code": coded(RXNORM, code)} for code in codes]
+        return {"resourceType": "Bundle", "entry": [{"resource": r} for r in (patient(patient_id), order, *own)]}
+
+    extract = read(chart("a", "1"), chart("b", "2"), chart("c"))
+    assert rows(extract, "medication_order", "subject_id", "code") == [("a", "RxNorm/1"), ("b", "RxNorm/2")]
+
+
+def test_two_shared_medications_under_one_id_are_ambiguous(read):
+    with pytest.raises(InputError, match="under one id"):
+        read(patient(), *({"resourceType": "Medication", "id": "m", "code": coded(RXNORM, code)} for code in "12"))
+
+
+def test_a_null_given_name_loses_no_identifier(read):
+    extract = read(patient(name=[{"given": ["Zofia", None], "family": "Wrobel"}], telecom=[{"value": "617-555-0142"}]))
+    assert set(extract.identifiers["text"]) == {"p1", "Zofia Wrobel", "617-555-0142"}

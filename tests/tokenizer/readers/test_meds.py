@@ -53,3 +53,17 @@ def test_a_table_that_is_not_meds_names_the_cause(tmp_path, columns, cause):
     pl.DataFrame(columns).write_parquet(tmp_path / "events.parquet")
     with pytest.raises(InputError, match=rf"events\.parquet .*{cause}"):
         read_extract(tmp_path)
+
+
+def test_only_folders_inside_the_extract_are_splits(tmp_path):
+    root = write_meds(tmp_path / "train", [(1, 0, "X", None)])
+    assert read_extract(root).training_ids is None
+    write_meds(root / "data" / "held_out", [(2, 0, "X", None)])
+    with pytest.raises(InputError, match="inside and outside"):
+        read_extract(root)
+
+
+def test_bytes_that_are_not_text_are_explained(tmp_path):
+    pl.DataFrame({"subject_id": [1], "time": [None], "code": [b"\xff"]}).write_parquet(tmp_path / "events.parquet")
+    with pytest.raises(InputError, match="not UTF-8"):
+        read_extract(tmp_path)
