@@ -74,7 +74,7 @@ def train(
             no_privacy=no_privacy,
             progress=True,
         )
-    print(f"The model passed its audit at epsilon {done.epsilon:.2f}, delta {done.delta:g}: {done.path / 'model'}")
+    print(f"The model passed its audit at epsilon {done.epsilon:g}, delta {done.delta:g}: {done.path / 'model'}")
     print(f"That folder may be shared; {done.path / 'private'} must not be.")
 
 
@@ -90,7 +90,7 @@ def sample(
     """Sample synthetic patients from a model, and release them if they pass the check."""
     with _on_interrupt("Stopped; nothing was written."):
         cohort = api.sample(n, run=run, out=out, seed=seed, now=now, format=format, progress=True)
-    budget = f"epsilon {cohort.epsilon:.2f}, delta {cohort.delta:g}"
+    budget = f"epsilon {cohort.epsilon:g}, delta {cohort.delta:g}"
     print(f"Released {cohort.patients:,} synthetic patients at {budget}: {cohort.path}")
 
 

@@ -13,12 +13,16 @@ TRAINING = "training"
 
 
 class Claim(BaseModel):
-    """`epsilon` is null for a run without privacy."""
+    """`epsilon` is the ledger's total, and null for a run without privacy.
+
+    The guarantee is `budget`, which also covers the margin for choosing the ledger's entries from the noisy census.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     format_version: Literal[1] = 1
     epsilon: Annotated[float, Field(gt=0)] | None
+    budget: Annotated[float, Field(gt=0)]
     delta: Annotated[float, Field(gt=0, lt=1)]
     accountant: Literal["prv"] = "prv"
     mechanisms: tuple[Mechanism, ...]
@@ -29,9 +33,10 @@ class Claim(BaseModel):
         return mechanism
 
     @staticmethod
-    def of(ledger: Ledger, *, delta: float) -> "Claim":
+    def of(ledger: Ledger, *, budget: float, delta: float) -> "Claim":
         epsilon = total_epsilon(ledger, delta=delta)
-        return Claim(epsilon=epsilon if math.isfinite(epsilon) else None, delta=delta, mechanisms=tuple(ledger))
+        total = epsilon if math.isfinite(epsilon) else None
+        return Claim(epsilon=total, budget=budget, delta=delta, mechanisms=tuple(ledger))
 
 
 def check_claim(claim: Claim) -> list[Check]:
@@ -42,7 +47,7 @@ def check_claim(claim: Claim) -> list[Check]:
     except InputError:
         epsilon = math.inf
     # The slack is for another machine's floating point, and far below the accountant's own margin.
-    recomputes = claim.epsilon is not None and epsilon <= claim.epsilon + 1e-4
+    recomputes = claim.epsilon is not None and epsilon - 1e-4 <= claim.epsilon <= claim.budget
     return [
         Check("private", private, "every mechanism added noise" if private else "the run was made without privacy"),
         Check("ledger", recomputes, f"the mechanisms add up to epsilon {epsilon:.3f} at delta {claim.delta:g}"),

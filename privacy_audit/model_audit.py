@@ -90,7 +90,7 @@ def audit_model(case: Case) -> Findings:
 
 
 def _check_budget(claim: Claim, epsilon: float, delta: float) -> Check:
-    within = claim.epsilon is not None and claim.epsilon <= epsilon and claim.delta <= delta
+    within = claim.epsilon is not None and max(claim.epsilon, claim.budget) <= epsilon and claim.delta <= delta
     return Check(
         "budget", within, f"the claim is {'within' if within else 'beyond'} epsilon {epsilon:g}, delta {delta:g}"
     )

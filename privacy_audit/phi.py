@@ -14,6 +14,7 @@ _LEAST_NAME_SCORE = 0.9
 _OID = re.compile(r"(?<![\d.])[012](\.\d+){4,}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"(?<![\d.])\d{7,}(?! ?(?i:unt|units?|iu|u)\b)")  # a dose can be 1200000 units
+_SHORT_NUMBER = re.compile(r"\d{,9}")  # many a local code is a valid phone number in some country
 _TEXTS = ("display", "qualifier_display")
 
 
@@ -67,7 +68,12 @@ class Scanner:
         # Patterns stop at word boundaries, which the separators of compound codes would hide.
         spaced = re.sub(r"(?<!:)//|\|", " ; ", text).replace("_", " ")
         results = (result for known in self._patterns for result in known.analyze(spaced, known.supported_entities))
-        found = {result.entity_type for result in results if result.score >= _LEAST_SCORE}
+        found = {
+            result.entity_type
+            for result in results
+            if result.score >= _LEAST_SCORE
+            and not (result.entity_type == "PHONE_NUMBER" and _SHORT_NUMBER.fullmatch(spaced, result.start, result.end))
+        }
         return frozenset(found | ({"PERSON"} if has_common_name(spaced) or self._model_finds_name(spaced) else set()))
 
     def _model_finds_name(self, text: str) -> bool:

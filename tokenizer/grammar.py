@@ -6,6 +6,7 @@ the end follows death.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ class Grammar:
         self.end, self.start = len(tokens), len(tokens) + 1
         ranks: dict[tuple[Kind, str], int] = {}
         rank = [ranks.setdefault((token.kind, token.code), len(ranks)) for token in tokens]
-        self.rank = np.array([*rank, len(ranks), -1], dtype=np.int32)
+        self.rank: NDArray[Any] = np.array([*rank, len(ranks), -1], dtype=np.int32)
         self.kind = np.array([*(KINDS.index(token.kind) for token in tokens), END_OF_RECORD, END_OF_RECORD])
         self.toggles = np.array([*(_CLASS_BITS[t.code] if t.kind in ENCOUNTER_KINDS else 0 for t in tokens), 0, 0])
         self.opens, self.closes, self.dies = (self.kind == KINDS.index(kind) for kind in (*ENCOUNTER_KINDS, Kind.DEATH))

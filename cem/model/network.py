@@ -67,7 +67,7 @@ class Value(NamedTuple):
 class Head(nn.Module):
     """A layer that starts at zero. `gain` sets its part of a clipped gradient, and `pace` how fast it learns."""
 
-    def __init__(self, layer: nn.Module, *, gain: float, pace: float) -> None:
+    def __init__(self, layer: nn.Linear | nn.Embedding, *, gain: float, pace: float) -> None:
         super().__init__()
         self.layer, self.gain, self.pace = layer, gain, pace
         for weight in layer.parameters():

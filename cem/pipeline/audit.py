@@ -63,8 +63,11 @@ def case_of(model: Model, folder: PrivateFolder) -> Case:
 def repeat_audit(run: Path) -> Audit:
     """A model folder that was copied out of its run can only be checked for what it holds itself."""
     folder = PrivateFolder(run)
-    path = folder.candidate if (run / REFUSAL_FILE).exists() and folder.candidate.exists() else find_model(run)
+    refused = (run / REFUSAL_FILE).exists() and folder.candidate.exists()
+    path = folder.candidate if refused else find_model(run)
     model, verdict = read_model(path)
+    if refused:
+        verdict = verdict.model_copy(update={"verdict": "refused"})
     if folder.path.is_dir():
         findings = attack(model, folder)
         checks, bound = findings.checks, findings.epsilon_lower_bound

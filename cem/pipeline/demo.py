@@ -20,7 +20,7 @@ def run_demo(out: Path) -> Iterator[str]:
     with explained_disk_errors(out, "make room and start again"):
         write_extract(out / "extract", patients=_PATIENTS, seed=0)
     run = api.train(out / "extract", run=out / "run", config="demo", progress=True)
-    yield f"The model passed its audit at epsilon {run.epsilon:.2f}, delta {run.delta:g}: {run.path / 'model'}"
+    yield f"The model passed its audit at epsilon {run.epsilon:g}, delta {run.delta:g}: {run.path / 'model'}"
     cohort = api.sample(_SAMPLES, run=run.path, out=out / "cohort", progress=True)
     yield f"Released {cohort.patients} synthetic patients: {cohort.path / 'fhir'}"
     yield "Mean results with and without each diagnosis:"

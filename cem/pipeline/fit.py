@@ -51,8 +51,7 @@ def fit(events: pl.DataFrame, folder: PrivateFolder, manifest: Manifest, progres
         progress.say(f"Auditing the model; the report goes to {folder.audit_report}")
         pass_or_refuse(folder)
     claim = read_model(find_model(folder.run))[0].claim
-    assert claim.epsilon is not None  # such a model is refused
-    return Run(path=folder.run, epsilon=claim.epsilon, delta=claim.delta, warnings=prepared.warnings)
+    return Run(path=folder.run, epsilon=claim.budget, delta=claim.delta, warnings=prepared.warnings)
 
 
 def _never_twice(missing: Path, *later: Path) -> None:
@@ -86,7 +85,7 @@ def _train(
     plan, settings = prepared.plan, manifest.settings
     device = "cuda" if settings.device == "auto" and torch.cuda.is_available() else "cpu"
     trainer = Trainer(prepared.vocabulary, plan, folder.checkpoint, device)
-    claim = Claim.of([*prepared.ledger, plan.mechanism], delta=settings.delta)
+    claim = Claim.of([*prepared.ledger, plan.mechanism], budget=settings.epsilon, delta=settings.delta)
     steps, stride = plan.mechanism.steps, -(-plan.mechanism.steps // _EPSILON_UPDATES)
 
     @cache

@@ -75,7 +75,8 @@ def sample_cohort(
         )
     for warning in warnings:
         progress.warn(warning)
-    return Cohort(path=out, patients=count, epsilon=epsilon, delta=delta, seed=seed, now=now, warnings=warnings)
+    budget = model.claim.budget
+    return Cohort(path=out, patients=count, epsilon=budget, delta=delta, seed=seed, now=now, warnings=warnings)
 
 
 def released_model(run: Path) -> tuple[Model, Verdict, Path]:

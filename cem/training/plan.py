@@ -12,7 +12,7 @@ from privacy_audit.claim import TRAINING
 from tokenizer.discovery.census import Census
 from tokenizer.privacy.ledger import Ledger, Mechanism, calibrate
 
-_PATIENT_OVERHEAD = 12  # clipping a patient's gradient takes as long as so many events
+_PATIENT_OVERHEAD = 40  # a patient's gradient takes as long as so many events, with a vocabulary of hundreds
 _MAX_STEPS = 20_000
 _MOST_DRAFTS = 10_000
 # The census chooses among plans, and the worst of them for each of its outcomes costs a little more than any one.

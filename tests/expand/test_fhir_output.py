@@ -39,7 +39,7 @@ def times(resource):
 @pytest.fixture(scope="module")
 def folder(vocabulary, tmp_path_factory):
     network, folder = random_network(vocabulary, spread=0.3), tmp_path_factory.mktemp("untrained")
-    claim = Claim(epsilon=None, delta=1e-6, mechanisms=())
+    claim = Claim(epsilon=None, budget=4, delta=1e-6, mechanisms=())
     model = Model(Config(shape=network.shape, longest_record=60), vocabulary, claim, network.state_dict())
     write_patients(model, folder, 200, key=1, now=NOW, format="bundles", advance=lambda *_: None)
     return folder

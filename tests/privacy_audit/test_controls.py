@@ -15,7 +15,6 @@ from cem.model.folder import read_model
 from cem.pipeline.audit import case_of
 from cem.private_folder import PrivateFolder
 from cem.training.step import NoisyOptimizer
-from privacy_audit.claim import Claim
 from privacy_audit.model_audit import audit_model
 from privacy_audit.pool import draw_pool
 from tokenizer.codec import Timelines, encode
@@ -123,7 +122,7 @@ def test_on_a_supplied_split_replay_only_informs(large_case):
 
 def test_a_model_that_remembers_its_canary_patients_is_refused(case):
     included = case.canaries.patients.take(np.flatnonzero(case.canaries.patients_in))
-    claim = Claim(epsilon=2, delta=1e-6, mechanisms=case.claim.mechanisms)  # so few canaries cannot contradict 4
+    claim = case.claim.model_copy(update={"epsilon": 2})  # so few canaries cannot contradict 4
     findings = audit_model(replace(case, model=Leaky(case.model, included, "surprises"), claim=claim))
     assert not next(check for check in findings.checks if check.name == "canary patients").passed
 

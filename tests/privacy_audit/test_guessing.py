@@ -6,7 +6,7 @@ from privacy_audit.claim import Claim
 from privacy_audit.guessing import LEVELS, lower_bound, p_value, play
 from tokenizer.privacy.ledger import Mechanism
 
-CLAIM = Claim(epsilon=1, delta=1e-6, mechanisms=(Mechanism(name="training", noise_multiplier=1),))
+CLAIM = Claim(epsilon=1, budget=1, delta=1e-6, mechanisms=(Mechanism(name="training", noise_multiplier=1),))
 
 
 def test_the_levels_sum_to_one_percent():

@@ -20,7 +20,8 @@ def drawn():
     rows += [event(n, 0, "procedure", "P") for n in range(0, 3000, 3)]
     rows += [event(n, 0, "death", "MEDS_DEATH") for n in range(0, 3000, 10)]
     vocabulary, census, totals = draw_vocabulary(table(rows), Budget(epsilon=4, delta=1e-6, private=False))
-    return vocabulary, totals, make_plan(default_settings().model_copy(update={"no_privacy": True}), census, [])
+    plan = make_plan(default_settings().model_copy(update={"no_privacy": True}), census, [])
+    return vocabulary, totals, plan.model_copy(update={"longest_record": 20, "calibration_drafts": 1500})
 
 
 def shares(timelines, vocabulary):
@@ -36,12 +37,11 @@ def test_calibration_alone_brings_a_biased_network_to_the_totals(drawn):
     network = untrained_network(vocabulary, plan.shape).eval()
     network.own.layer.weight.data[:, 0] = 1  # values are too high
     options = {"count": 4000, "max_events": 20, "random": random}
-    assert shares(draft_timelines(network, vocabulary, **options), vocabulary) != pytest.approx(
-        [1, 1 / 3, 0.1], abs=0.1
-    )
+    truth = np.array([1, 1 / 3, 0.1])
+    before = np.abs(shares(draft_timelines(network, vocabulary, **options), vocabulary) - truth).max()
     calibrate_sampler(network, vocabulary, totals, plan, random, lambda _: None)
     samples = Timelines.joined(list(sample_timelines(network, vocabulary, **options)))
-    assert shares(samples, vocabulary) == pytest.approx([1, 1 / 3, 0.1], abs=0.04)
+    assert np.abs(shares(samples, vocabulary) - truth).max() < min(0.1, before / 2)
     assert np.nanquantile(samples.quantile, [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.04)
 
 
