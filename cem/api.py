@@ -12,11 +12,22 @@ Location = str | PathLike[str]
 DEFAULT_RUN, DEFAULT_COHORT = "cem-run", "cem-cohort"
 
 
-def inspect(extract: Location) -> Inspection:
-    """Read an extract, and count what was read and what was left out."""
+def inspect(
+    extract: Location,
+    *,
+    mapping: Location | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    public_codes: Location | None = None,
+) -> Inspection:
+    """Read an extract, count what was left out, and forecast what a vocabulary would keep. No budget is spent."""
     from cem.pipeline.inspect import inspect_extract
+    from cem.settings import choose_settings, default_settings
 
-    return inspect_extract(Path(extract))
+    settings = default_settings().model_copy(
+        update=choose_settings(None, epsilon=epsilon, delta=delta, no_privacy=False)
+    )
+    return inspect_extract(Path(extract), mapping, None if public_codes is None else Path(public_codes), settings)
 
 
 def train(
@@ -26,6 +37,7 @@ def train(
     epsilon: float | None = None,
     delta: float | None = None,
     config: Location | None = None,
+    mapping: Location | None = None,
     public_codes: Location | None = None,
     resume: bool = False,
     no_privacy: bool = False,
@@ -43,7 +55,9 @@ def train(
 
     chosen = choose_settings(config, epsilon=epsilon, delta=delta, no_privacy=no_privacy)
     codes = None if public_codes is None else Path(public_codes)
-    return train_run(Path(extract), Path(run), chosen, codes, resume=resume, progress=Progress(shown=progress))
+    return train_run(
+        Path(extract), Path(run), chosen, codes, mapping=mapping, resume=resume, progress=Progress(shown=progress)
+    )
 
 
 def sample(

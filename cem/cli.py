@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from cem import api
-from tokenizer.errors import CemError, RefusedError
+from tokenizer.errors import CemError, RefusedError, UnknownTablesError
 
 app = typer.Typer(
     help="Synthetic FHIR patients from a private EHR extract, with patient-level differential privacy.",
@@ -22,7 +22,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, which hold patients
     rich_markup_mode=None,
 )
-Extract = Annotated[Path, Argument(metavar="EXTRACT", help="A folder, archive or file of FHIR R4 or MEDS.")]
+Extract = Annotated[Path, Argument(metavar="EXTRACT", help="A folder, archive or file: FHIR, MEDS, OMOP or tables.")]
+Mapping = Annotated[str | None, Option(metavar="NAME|FILE", help="mimic-iv, omop, synthea, events or a TOML file.")]
+Epsilon = Annotated[float | None, Option(help="The whole privacy budget.  [default: 4]")]
+Delta = Annotated[float | None, Option(help="Well under one over the patients.  [default: 1e-6]")]
+PublicCodes = Annotated[Path | None, Option(metavar="FILE", help="A published dictionary, as CSV.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -36,17 +40,35 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put everythin
 
 
 @app.command()
-def inspect(extract: Extract, as_json: AsJson = False) -> None:
-    """Count what an extract holds and what is left out. The output is private."""
-    found = api.inspect(extract)
+def inspect(
+    extract: Extract,
+    mapping: Mapping = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    public_codes: PublicCodes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what training would see of an extract, without spending budget. The output is private."""
+    try:
+        found = api.inspect(extract, mapping=mapping, epsilon=epsilon, delta=delta, public_codes=public_codes)
+    except UnknownTablesError as error:
+        print(json.dumps({"mapping": error.starter}) if as_json else error.starter)
+        raise
     if as_json:
         print(json.dumps(dataclasses.asdict(found)))
         return
-    print(f"{found.format}: {found.patients:,} patients, {found.events:,} events. These exact figures are private.")
+    print(f"{found.format}: {found.patients:,} patients, {found.events:,} events. This output is private.")
     for title, counts in (("Read", found.kinds), ("Left out", found.skipped)):
         print(f"{title}:" if counts else f"{title}: nothing")
         for name, count in counts.items():
-            print(f"{count:>12,}  {name}")
+            print(f"{count:>12,}  {name}", *([f"(first: {at})"] if (at := found.first_skipped.get(name)) else []))
+    if found.unreadable_share:
+        print(f"Unreadable: {found.unreadable_share:.1%} of the rows. Training stops above the setting max_unreadable.")
+    print("One patient, as the model would see them:", *found.timeline, sep="\n  ")
+    if found.kept_share is not None:
+        print(
+            f"At epsilon {found.epsilon:g} the vocabulary would keep about {found.kept_share:.0%} of the clinical events."
+        )
     print(f"Fingerprint: {found.fingerprint}")
 
 
@@ -54,10 +76,11 @@ def inspect(extract: Extract, as_json: AsJson = False) -> None:
 def train(
     extract: Extract,
     run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path(api.DEFAULT_RUN),
-    epsilon: Annotated[float | None, Option(help="The whole privacy budget.  [default: 4]")] = None,
-    delta: Annotated[float | None, Option(help="Well under one over the patients.  [default: 1e-6]")] = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
     config: Annotated[str | None, Option(metavar="NAME|FILE", help="default, demo, smoke or a TOML file.")] = None,
-    public_codes: Annotated[Path | None, Option(metavar="FILE", help="A published dictionary, as CSV.")] = None,
+    mapping: Mapping = None,
+    public_codes: PublicCodes = None,
     resume: Annotated[bool, Option("--resume", help="Finish a run that was stopped.")] = False,
     no_privacy: Annotated[bool, Option("--no-privacy", help="No noise, for baselines. Never released.")] = False,
 ) -> None:
@@ -69,6 +92,7 @@ def train(
             epsilon=epsilon,
             delta=delta,
             config=config,
+            mapping=mapping,
             public_codes=public_codes,
             resume=resume,
             no_privacy=no_privacy,

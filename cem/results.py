@@ -12,13 +12,22 @@ __all__ = ["Audit", "Check", "Cohort", "Evaluation", "Inspection", "NextEvent", 
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """Exact figures about an extract. They are private."""
+    """Exact figures about an extract. They are private.
+
+    `first_skipped` has the file and line at which each reason first came up. `kept_share` forecasts how many of the
+    clinical events have a code that survives at `epsilon`. `timeline` is one patient's, as lines to read.
+    """
 
     format: str
     patients: int
     events: int
     kinds: dict[str, int]
     skipped: dict[str, int]
+    first_skipped: dict[str, str]
+    unreadable_share: float
+    epsilon: float
+    kept_share: float | None
+    timeline: tuple[str, ...]
     fingerprint: str
 
 

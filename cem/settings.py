@@ -1,6 +1,5 @@
 """The settings of a run. They are public, so none may be chosen by looking at private output."""
 
-import tomllib
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tokenizer.errors import InputError
+from tokenizer.toml_files import find_toml, read_toml
 
 _PRESETS = Path(__file__).parent / "_configs"
 
@@ -21,6 +21,7 @@ class Settings(BaseModel):
     delta: Annotated[float, Field(ge=1e-10, le=1e-3)]
     no_privacy: bool = False
     ignore_splits: bool
+    max_unreadable: Annotated[float, Field(ge=0, le=1)]
     max_epochs: Annotated[float, Field(gt=0, le=1000)]
     max_events: Annotated[float, Field(ge=1)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
@@ -33,7 +34,7 @@ class Settings(BaseModel):
 
 
 def default_settings() -> Settings:
-    return Settings.model_validate(_read(_PRESETS / "default.toml"))
+    return Settings.model_validate(read_toml(_PRESETS / "default.toml"))
 
 
 def choose_settings(
@@ -43,8 +44,8 @@ def choose_settings(
     defaults = default_settings().model_dump()
     chosen: dict[str, Any] = {}
     if config is not None:
-        path = _find(config)
-        stated = _read(path)
+        path = find_toml(config, _PRESETS)
+        stated = read_toml(path)
         if "no_privacy" in stated:
             raise InputError(f"{path} sets no_privacy, which only the flag --no-privacy can; remove the line.")
         _check(defaults | stated, f"{path}: ")
@@ -54,25 +55,6 @@ def choose_settings(
     chosen |= {name: value for name, value in flags.items() if value is not None}
     _check(defaults | chosen, "--")
     return chosen
-
-
-def _find(config: str | PathLike[str]) -> Path:
-    presets = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
-    path = presets.get(str(config), Path(config))
-    if not path.is_file():
-        raise InputError(f"{config} is neither a preset nor a file; give a TOML file or one of {', '.join(presets)}.")
-    return path
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}); check its permissions.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not TOML ({error}); write one setting a line, like max_epochs = 10.") from None
 
 
 def _check(values: dict[str, Any], where: str) -> None:

@@ -13,6 +13,14 @@ class InputError(CemError):
     exit_status = 2
 
 
+class UnknownTablesError(InputError):
+    """`starter` is a mapping to start from. A table without a header shows its first row there, so it is private."""
+
+    def __init__(self, message: str, starter: str) -> None:
+        super().__init__(message)
+        self.starter = starter
+
+
 class RefusedError(CemError):
     """The privacy gate refused a model or a cohort."""
 

@@ -1,11 +1,12 @@
 """The event table: the one thing that passes between stages."""
 
 import hashlib
-from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import polars as pl
+
+from tokenizer.skipped import Skipped
 
 
 class Kind(StrEnum):
@@ -91,8 +92,13 @@ class Extract:
     format: str
     events: pl.DataFrame
     identifiers: pl.DataFrame
-    skipped: Counter[str] = field(default_factory=Counter)
+    skipped: Skipped = field(default_factory=Skipped)
     training_ids: frozenset[str] | None = None
+
+    def unreadable_share(self) -> float:
+        """Of the rows that were meant to be events."""
+        lost = sum(self.skipped.unreadable().values())
+        return lost / max(1, lost + self.events.select((~of_kind(Kind.SEX, Kind.BIRTH)).sum()).item())
 
     def fingerprint(self) -> str:
         """A hash of the events, whatever the order and spelling of the files."""

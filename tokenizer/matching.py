@@ -53,7 +53,8 @@ def adopt_public_codes(events: pl.DataFrame, public_codes: Sequence[PublicCode])
     def adopted(kind: str, code: str) -> tuple[str, str]:
         parts = split_code(code)
         local = [] if parts.standard else [parts.code, "//".join(code.split("//")[:2]), *code.split("//")[1:2]]
-        choices = [(kind, spelling) for spelling in (code, *local)]
+        undotted = [name.replace(".", "") for name in (code, parts.code) if code.startswith("ICD")]
+        choices = [(kind, spelling) for spelling in (code, *local, *undotted)]
         choices += [(other.value, code) for other in guessed if kind in guessed]
         return next((choice for choice in choices if choice in listed), (kind, code))
 

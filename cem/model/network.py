@@ -131,13 +131,13 @@ class Network(nn.Module):
         self.history = _linear(tracked + measured, tracked, gain=1.2, pace=1)
         self.spacing = _table(PHASES * PHASES, gain=4, pace=8)
         self.recency = _table(tracked * (NEVER + 1), gain=3, pace=2)
-        self.ending = _linear(tracked + 2 * measured + FACT_FEATURES, 2, gain=12, pace=1)  # death, and the record's end
+        self.ending = _linear(tracked + 2 * measured + FACT_FEATURES, 2, gain=14, pace=1)  # death, and the record's end
 
         self.value_out = _table(valued, width, gain=0.3, pace=0.2)
         # These two have a row for each token's first value and one for its later ones.
-        self.cross = _table(2 * valued, tracked + measured + PERSON_FEATURES, gain=0.8, pace=0.5)
-        self.own = _table(2 * valued, 6, gain=0.8, pace=1)
-        self.carry = _table(NEVER + 1, 2, gain=0.5, pace=0.5)
+        self.cross = _table(2 * valued, tracked + measured + PERSON_FEATURES, gain=0.9, pace=0.45)
+        self.own = _table(2 * valued, 6, gain=1, pace=1.5)
+        self.carry = _table(NEVER + 1, 2, gain=0.5, pace=1)
         for name, values in _fixed_tables(vocabulary, self.featurizer).items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
         self.register_buffer("code_shift", torch.zeros(2, tokens))

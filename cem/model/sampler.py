@@ -18,7 +18,7 @@ from tokenizer.grids import AGE_BANDS, MAX_AGE, YEAR, ages_in, gap_seconds
 from tokenizer.outlines import outline_cells
 from tokenizer.vocabulary import Floats, Vocabulary
 
-DRAWS_PER_PATIENT = 3  # on average, at most
+DRAWS_PER_PATIENT = 4  # on average, at most
 _LEAST_CHANCE = 1e-3  # of keeping a record, so that sampling ends whatever the weights
 _LARGEST_BATCH, _CACHE_FLOATS = 2000, 40_000_000
 

@@ -1,5 +1,6 @@
 """`cem train`: from an extract to a run's folder."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from cem.progress import Progress
 from cem.results import Run
 from cem.storage import explained_disk_errors
 from tokenizer.errors import InputError
+from tokenizer.events import Extract
 from tokenizer.matching import adopt_public_codes
 from tokenizer.readers.detect import read_extract
 from tokenizer.readers.public_codes import read_public_codes
@@ -17,21 +19,38 @@ from tokenizer.split import training_patients
 
 
 def train_run(
-    extract: Path, run: Path, chosen: dict[str, Any], public_codes: Path | None, *, resume: bool, progress: Progress
+    extract: Path,
+    run: Path,
+    chosen: dict[str, Any],
+    public_codes: Path | None,
+    *,
+    mapping: str | PathLike[str] | None,
+    resume: bool,
+    progress: Progress,
 ) -> Run:
     codes = None if public_codes is None else read_public_codes(public_codes)
     folder = PrivateFolder(run)
     opened = folder.resumed(chosen, codes) if resume else folder.begun(chosen, codes or ())
     with explained_disk_errors(run, "make room, then run the same command with --resume"), opened as manifest:
         progress.say(f"Reading {extract}")
-        events = _training_events(extract, folder, manifest)
+        events = _training_events(extract, read_extract(extract, mapping), folder, manifest, progress)
         from cem.pipeline.fit import fit  # loads torch, which bad input should not have to wait for
 
         return fit(events, folder, manifest, progress)
 
 
-def _training_events(source: Path, folder: PrivateFolder, manifest: Manifest) -> pl.DataFrame:
-    extract = read_extract(source)
+def _training_events(
+    source: Path, extract: Extract, folder: PrivateFolder, manifest: Manifest, progress: Progress
+) -> pl.DataFrame:
+    if unreadable := extract.skipped.unreadable():
+        reason = next(iter(unreadable))
+        cause = f'mostly "{reason}", first at {extract.skipped.places.get(reason, source)}'
+        if extract.unreadable_share() > manifest.settings.max_unreadable:
+            raise InputError(
+                f"{extract.unreadable_share():.0%} of the rows of {source} are unreadable ({cause}); correct them, or "
+                "accept the loss by raising max_unreadable in a file for --config."
+            )
+        progress.warn(f"{sum(unreadable.values()):,} rows are unreadable ({cause}); cem inspect lists the reasons.")
     ignore_splits = manifest.settings.ignore_splits
     ids = training_patients(extract, key=bytes.fromhex(manifest.split_key), ignore_splits=ignore_splits)
     if ids.is_empty() and extract.training_ids is not None and not ignore_splits:

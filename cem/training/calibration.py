@@ -21,7 +21,8 @@ from tokenizer.outlines import CELLS, outline_cells
 from tokenizer.privacy.histogram import unit_weights
 from tokenizer.vocabulary import Floats, Vocabulary
 
-ROUNDS = 6
+ROUNDS = 8
+_WHOLE_STEPS = 3  # later ones shrink, which averages the luck of the drafts away
 _FEWEST_DRAFTS = 200
 # How far a correction is expected to go, in log odds. It goes further only where the total stands clear of its noise.
 _CODE_REACH, _OUTLINE_REACH = 0.5, 2.0
@@ -47,7 +48,10 @@ def calibrate_sampler(
         if done < ROUNDS:
             shares = _shares(code_entries(drafts, grammar), count, 2 * grammar.start)
             shift = network.code_shift.numpy().cumsum(axis=0).ravel()
-            first, again = (shift + _correction(shares, kept, totals.codes, shift, _CODE_REACH)).reshape(2, -1)
+            step = _correction(shares, kept, totals.codes, shift, _CODE_REACH) * min(
+                1, 2 / max(done - _WHOLE_STEPS + 2, 1)
+            )
+            first, again = (shift + step).reshape(2, -1)
             network.code_shift.copy_(torch.from_numpy(np.stack([first, again - first])))
         after_round(done)
     network.outline_odds.copy_(torch.from_numpy(odds))

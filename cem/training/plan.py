@@ -14,7 +14,7 @@ from tokenizer.privacy.ledger import Ledger, Mechanism, calibrate
 
 _PATIENT_OVERHEAD = 40  # a patient's gradient takes as long as so many events, with a vocabulary of hundreds
 _MAX_STEPS = 20_000
-_MOST_DRAFTS = 10_000
+_MOST_DRAFTS = 15_000
 # The census chooses among plans, and the worst of them for each of its outcomes costs a little more than any one.
 _CENSUS_MARGIN = 0.005
 
@@ -62,5 +62,5 @@ def make_plan(settings: Settings, census: Census, ledger: Ledger) -> Plan:
         shape=shape,
         longest_record=int(min(max(4 * max(census.lengths), 200), 50_000)),
         canary_patients=canaries,
-        calibration_drafts=int(min(patients, _MOST_DRAFTS, settings.max_events / (100 * (length + _PATIENT_OVERHEAD)))),
+        calibration_drafts=int(min(patients, _MOST_DRAFTS, settings.max_events / (100 * (length + 5)))),
     )

@@ -1,7 +1,6 @@
 """Small extracts, written by rule."""
 
 import json
-from collections import Counter
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -9,6 +8,7 @@ import polars as pl
 from tokenizer.discovery.budget import Budget
 from tokenizer.discovery.draw import draw_vocabulary
 from tokenizer.readers.tidy import tidy
+from tokenizer.skipped import Skipped
 
 START = datetime(2020, 1, 1, 8)
 LOINC = "http://loinc.org"
@@ -23,7 +23,7 @@ def lab(subject, minute, value, code="LOINC/2160-0", unit="mg/dL", **fields):
 
 
 def table(rows):
-    return tidy(pl.DataFrame(rows, infer_schema_length=None), Counter())
+    return tidy(pl.DataFrame(rows, infer_schema_length=None), Skipped())
 
 
 def exact_vocabulary(events, public_codes=()):
@@ -72,3 +72,7 @@ def read_charts(cohort):
 
 def files_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def rows(extract, kind, *columns):
+    return extract.events.filter(kind=kind).select(columns).rows()

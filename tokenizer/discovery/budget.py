@@ -76,5 +76,7 @@ class Budget:
 
     def patients_for_a_code(self, codes_per_patient: int) -> float:
         """About how many patients must share a code for it to survive."""
-        weight = threshold(noise_multiplier=self.noise("rarer codes"), delta=self.delta * _SET_UNION_DELTA)
-        return weight * float(np.sqrt(codes_per_patient))
+        return self.threshold("rarer codes") * float(np.sqrt(codes_per_patient))
+
+    def threshold(self, name: str) -> float:
+        return threshold(noise_multiplier=self.noise(name), delta=self.delta * _SET_UNION_DELTA)

@@ -11,12 +11,17 @@ _WORDS = {
     *("severe", "never", "former", "current", "clear", "cloudy", "1+", "2+", "3+", "4+"),
 }
 _SHORT_FORMS = {"pos": "positive", "neg": "negative", "true": "yes", "false": "no"}
+COMPARATOR = "[<>]=?|[≤≥]"
 # Longer runs of digits are identifiers, phone numbers or dates.
-_NUMBER = re.compile(r"-?\d{1,5}(\.\d+)?")
+_NUMBER = re.compile(rf"(?:{COMPARATOR})?\s*(-?(?:\d{{1,5}}(?:\.\d+)?|\.\d+))")
 
 
 def number_in(text: str) -> float | None:
-    return float(text) if _NUMBER.fullmatch(text.strip()) else None
+    return float(found[1]) if (found := _NUMBER.fullmatch(text.strip())) else None
+
+
+def has_comparator(text: str) -> bool:
+    return re.match(COMPARATOR, text.strip()) is not None
 
 
 def answer_in(text: str) -> str | None:

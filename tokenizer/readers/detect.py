@@ -1,30 +1,83 @@
-"""Picks the reader for an extract."""
+"""Recognizes an extract's format from its content, and hands it to the reader for it."""
 
-from collections import Counter
+from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 
-from tokenizer.errors import InputError
+from tokenizer.errors import InputError, UnknownTablesError
 from tokenizer.events import Extract
 from tokenizer.readers.fhir import read_fhir
-from tokenizer.readers.files import FHIR_ENDINGS, has_ending, list_files
+from tokenizer.readers.files import File, extract_files
+from tokenizer.readers.json_files import JSON_ENDINGS, holds_fhir
 from tokenizer.readers.meds import read_meds
+from tokenizer.readers.tables.finding import Finder, MissingColumnError
+from tokenizer.readers.tables.mapping import Mapping, read_mapping
+from tokenizer.readers.tables.reader import read_tables
+from tokenizer.readers.tables.sheets import PARQUET_ENDINGS, TEXT_ENDINGS, Sheet
+from tokenizer.readers.tables.starter import starter_mapping
+from tokenizer.skipped import OTHER_FILE, Skipped
 
-_FORMATS = "FHIR R4 (.json or .ndjson, plain or .gz) or MEDS (.parquet)"
+_FORMATS = "FHIR, MEDS, or tables in CSV or Parquet"
+_RECOGNIZED = ("omop", "synthea", "mimic-iv", "events")  # each by its first table
 
 
-def read_extract(path: Path) -> Extract:
-    files = list_files(path)
-    if not files:
-        raise InputError(f"{path} is empty; give a folder of {_FORMATS}.")
-    # A run folder kept inside the extract holds a second copy of the events.
-    runs = {file.parent.parent for file in files if file.parts[-2:] == ("private", "run.json")}
-    files = [file for file in files if runs.isdisjoint(file.parents)]
-    parquet = [file for file in files if has_ending(file, (".parquet",))]
-    fhir = [file for file in files if has_ending(file, FHIR_ENDINGS)]
-    if not parquet and not fhir:
-        where = path if len(files) != 1 else files[0]
+def read_extract(path: Path, mapping: str | PathLike[str] | None = None) -> Extract:
+    stated = Mapping() if mapping is None else read_mapping(mapping)
+    with extract_files(path) as files:
+        if not files:
+            raise InputError(f"{path} is empty; give a folder of {_FORMATS}.")
+        tables = [file for file in files if file.ends_with(*TEXT_ENDINGS, *PARQUET_ENDINGS)]
+        parquet = [file for file in tables if file.ends_with(*PARQUET_ENDINGS)]
+        if stated.tables:
+            return read_tables(path, tables, stated, _all_but(tables, files))
+        if _is_meds(parquet, stated):
+            described = [file for file in files if file.inside.parts[-2:] == ("metadata", "dataset.json")]
+            return read_meds(path, parquet, _all_but(parquet + described, files))
+        named = {file for file in files if file.ends_with(*JSON_ENDINGS)}
+        unnamed = {file for file in files if file not in named and holds_fhir(file)}
+        json = sorted(named | unnamed)
+        if unnamed or any(map(holds_fhir, json)):
+            return read_fhir(path, json, _all_but(json, files))
+        if recognized := _recognize(tables, stated):
+            return read_tables(path, tables, recognized, _all_but(tables, files))
+        if unknown := [file for file in tables if not file.ends_with(".txt") or _has_tabs(Sheet(file, stated))]:
+            raise UnknownTablesError(
+                f"{path} has tables of no known layout, such as {unknown[0].inside}; complete the mapping that cem "
+                "inspect prints, and give it as --mapping.",
+                starter_mapping(unknown, stated),
+            )
+        if json:
+            return read_fhir(path, json, _all_but(json, files))
+        where = files[0].name if len(files) == 1 else path
         raise InputError(f"{where} is not in a format that cem reads; give {_FORMATS}.")
-    is_description = [file for file in files if file.parts[-2:] == ("metadata", "dataset.json")]
-    unread = len(files) - len(parquet + is_description if parquet else fhir)
-    skipped = +Counter({"file of another type": unread})
-    return read_meds(path, parquet, skipped) if parquet else read_fhir(path, fhir, skipped)
+
+
+def _all_but(read: list[File], files: list[File]) -> Skipped:
+    skipped = Skipped()
+    for file in sorted(set(files).difference(read)):
+        skipped.note(OTHER_FILE, file.name)
+    return skipped
+
+
+def _is_meds(parquet: list[File], spelling: Mapping) -> bool:
+    if any(
+        file.inside.parts[-2:] in (("metadata", "codes.parquet"), ("metadata", "subject_splits.parquet"))
+        for file in parquet
+    ):
+        return True
+    names = {name for file in parquet[:1] for name in Sheet(file, spelling).header(()).names}
+    return {"subject_id", "code"} <= names and "value" not in names
+
+
+def _recognize(tables: list[File], stated: Mapping) -> Mapping | None:
+    for shipped in map(read_mapping, _RECOGNIZED):
+        mapping = shipped.model_copy(update=stated.over(shipped).model_dump(exclude_unset=True))
+        with suppress(MissingColumnError):
+            if Finder(tables, mapping).table(mapping.tables[0]):
+                return mapping
+    return None
+
+
+def _has_tabs(sheet: Sheet) -> bool:
+    """Tells a table that was saved as .txt from a licence."""
+    return sheet.header(()).delimiter in ("\t", "|")

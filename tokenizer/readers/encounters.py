@@ -1,16 +1,32 @@
 """Makes the starts and ends of each class of encounter alternate, which is all that a timeline can express."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
 import polars as pl
 
-from tokenizer.events import ENCOUNTER_KINDS, Kind, conform, in_order, of_kind
+from tokenizer.events import ENCOUNTER_CLASSES, ENCOUNTER_KINDS, Kind, conform, in_order, of_kind
+from tokenizer.skipped import Skipped
+
+_CLASS_WORDS = {
+    "IMP": "INPATIENT I IP HOSPITAL ADMISSION",
+    "AMB": "AMBULATORY OUTPATIENT WELLNESS URGENTCARE O OP CLINIC OFFICE",
+    "EMER": "EMERGENCY E ED ER",
+    "ACUTE": "ICU",
+    "NONAC": "SNF HOSPICE",
+    "OBSENC": "OBSERVATION",
+    "HH": "HOME",
+    "VR": "VIRTUAL TELEHEALTH",
+}
+_CLASSES = {word: name for name in ENCOUNTER_CLASSES for word in (name, *_CLASS_WORDS.get(name, "").split())}
 
 
-def pair_encounters(rows: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
+def encounter_class(written: str) -> str | None:
+    return _CLASSES.get(written.upper())
+
+
+def pair_encounters(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     """The encounter events of `rows`, with exactly one end for each start."""
     keys = ["subject_id", "code", "time"]
     time = pl.col("time")
@@ -32,10 +48,10 @@ def pair_encounters(rows: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
     ends = pl.DataFrame(found, schema={"subject_id": pl.String, "code": pl.String, "time": pl.Int64}, orient="row")
     ends = ends.with_columns(time=pl.from_epoch("time", "s"), kind=pl.lit(Kind.ENCOUNTER_END.value))
     starts = in_order(marks.filter(of_kind(Kind.ENCOUNTER_START))).unique(keys, keep="last")
-    return pl.concat([starts, conform(ends)])
+    return pl.concat([conform(starts), conform(ends)])
 
 
-def _ends(instants: list[tuple[int, int, int]], limit: int, skipped: Counter[str]) -> Iterator[int]:
+def _ends(instants: list[tuple[int, int, int]], limit: int, skipped: Skipped) -> Iterator[int]:
     """The end of each start, from one patient's and one class's (second, starts, ends) in time order.
 
     An encounter that is still open gives way to the next one a second before it starts. Of several ends the last

@@ -1,13 +1,15 @@
-"""Where each FHIR resource type keeps its time, code and value."""
+"""Where each FHIR resource type keeps its time, code and value, in R4 and in STU3."""
 
 import re
 from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tokenizer.events import CONDITION_CATEGORIES, ENCOUNTER_CLASSES, OBSERVATION_CATEGORIES, Kind
-from tokenizer.readers.answers import answer_in, number_in
+from tokenizer import skipped as why
+from tokenizer.events import CONDITION_CATEGORIES, OBSERVATION_CATEGORIES, Kind
+from tokenizer.readers.answers import answer_in, has_comparator, number_in
+from tokenizer.readers.timing import days_covered
 from tokenizer.systems import TEXT, join_code, split_code
 
 Json = dict[str, Any]
@@ -17,22 +19,11 @@ class LeftOut(Exception):
     """The resource gives no event; the argument is the reason that it is counted under."""
 
 
-class Concept(NamedTuple):
-    code: str | None = None
-    display: str | None = None
-
-
-class Value(NamedTuple):
-    number: float | None = None
-    unit: str | None = None
-    qualifier: Concept = Concept()
-
-
-class Moment(NamedTuple):
-    """A clock time as written, and its distance from UTC in seconds where the text gives one."""
-
-    clock: datetime | None = None
-    offset: int | None = None
+# Plain tuples, since named ones would take a third of the time of reading.
+Concept = tuple[str | None, str | None]  # a code and its display text
+Value = tuple[float | None, str | None, str | None, str | None]  # a number, its unit, and a second concept
+Moment = tuple[int | None, int | None]  # seconds since 1970 on the clock as written, and that clock's offset from UTC
+NO_CONCEPT, NO_VALUE, NO_TIME = (None, None), (None, None, None, None), (None, None)
 
 
 class Layout(NamedTuple):
@@ -43,22 +34,26 @@ class Layout(NamedTuple):
 
 _EFFECTIVE = ("effectiveDateTime", "effectivePeriod", "effectiveInstant", "issued")
 _OCCURRENCE = ("occurrenceDateTime", "occurrencePeriod")
+_ONSET = ("onsetDateTime", "onsetPeriod", "recordedDate", "assertedDate")
 LAYOUTS = {
-    "Condition": Layout(Kind.CONDITION, "code", ("onsetDateTime", "onsetPeriod", "recordedDate")),
+    "Condition": Layout(Kind.CONDITION, "code", _ONSET),
     "Observation": Layout(Kind.OBSERVATION, "code", _EFFECTIVE),
     "MedicationRequest": Layout(Kind.MEDICATION_ORDER, "medicationCodeableConcept", ("authoredOn",)),
     "MedicationAdministration": Layout(Kind.MEDICATION_ADMINISTRATION, "medicationCodeableConcept", _EFFECTIVE),
     "Procedure": Layout(Kind.PROCEDURE, "code", ("performedDateTime", "performedPeriod")),
-    "Immunization": Layout(Kind.IMMUNIZATION, "vaccineCode", (*_OCCURRENCE, "recorded")),
-    "AllergyIntolerance": Layout(Kind.ALLERGY, "code", ("onsetDateTime", "onsetPeriod", "recordedDate")),
+    "Immunization": Layout(Kind.IMMUNIZATION, "vaccineCode", (*_OCCURRENCE, "date", "recorded")),
+    "AllergyIntolerance": Layout(Kind.ALLERGY, "code", _ONSET),
     "DiagnosticReport": Layout(Kind.REPORT, "code", _EFFECTIVE),
     "ServiceRequest": Layout(Kind.SERVICE_REQUEST, "code", ("authoredOn", *_OCCURRENCE)),
+    "ProcedureRequest": Layout(Kind.SERVICE_REQUEST, "code", ("authoredOn", *_OCCURRENCE)),
 }
 _VOID_STATUSES = {"entered-in-error", "not-done", "cancelled", "revoked", "draft", "planned", "refuted"}
-_CLASS_WORDS = {"INPATIENT": "IMP", "EMERGENCY": "EMER", "HOME": "HH", "VIRTUAL": "VR", "I": "IMP", "E": "EMER"}
+_VOIDING_FLAGS = ("doNotPerform", "notDone", "notGiven")
+_VOIDING_FIELDS = frozenset((*_VOIDING_FLAGS, "verificationStatus"))
+_CATEGORIES = {Kind.OBSERVATION: OBSERVATION_CATEGORIES, Kind.CONDITION: CONDITION_CATEGORIES}
 _PREFERRED_SYSTEMS = {Kind.OBSERVATION: "LOINC/", Kind.REPORT: "LOINC/", Kind.IMMUNIZATION: "CVX/"}
 _PARTIAL_DATE = re.compile(r"(\d{4})(?:-(\d\d))?(?:-(\d\d))?")
-_join_code = lru_cache(maxsize=100_000)(join_code)
+_EPOCH, _EPOCH_IN_UTC, _SECOND = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC), timedelta(seconds=1)
 
 
 def text(value: Any) -> str | None:
@@ -71,59 +66,65 @@ def text(value: Any) -> str | None:
 
 def moment(written: str | None, *, last_second: bool = False) -> Moment:
     """A date without a clock time is read as the first second that it covers, or as the last."""
-    if not written:
-        return Moment()
+    return _moment(written, last_second) if written else NO_TIME
+
+
+@lru_cache(maxsize=4096)
+def _moment(written: str, last_second: bool) -> Moment:
     try:
-        if not (date := _PARTIAL_DATE.fullmatch(written)):
+        if len(written) > 10 or not (date := _PARTIAL_DATE.fullmatch(written)):
             stamp = datetime.fromisoformat(written)
-            offset = stamp.utcoffset()
-            return Moment(stamp.replace(tzinfo=None), None if offset is None else int(offset.total_seconds()))
-        year, month, day = (int(part or 1) for part in date.groups())
-        start = datetime(year, month, day)
-        if not last_second:
-            return Moment(start)
-        if date[3]:
-            return Moment(start.replace(hour=23, minute=59, second=59))
-        month = month if date[2] else 12
-        return Moment(datetime(year + month // 12, month % 12 + 1, 1) - timedelta(seconds=1))
+            if (zone := stamp.utcoffset()) is None:
+                return (stamp - _EPOCH) // _SECOND, None
+            return (stamp - _EPOCH_IN_UTC + zone) // _SECOND, zone // _SECOND
+        first, last = days_covered(*(int(part) for part in date.groups() if part))
+        return ((last - _EPOCH) // _SECOND + 86_399 if last_second else (first - _EPOCH) // _SECOND), None
     except ValueError:
-        raise LeftOut("unreadable time") from None
+        raise LeftOut(why.BAD_TIME) from None
 
 
 def event_time(resource: Json, layout: Layout) -> Moment:
     for name in layout.time_fields:
         found = resource.get(name)
         if found := (found.get("start") or found.get("end")) if isinstance(found, dict) else found:
-            return moment(found)
-    return Moment()
+            return _moment(found, False)
+    timing = (resource.get("dosageInstruction") or [{}])[0].get("timing", {})
+    return moment(timing.get("repeat", {}).get("boundsPeriod", {}).get("start"))
 
 
 def concept(codeable: Json | None, kind: Kind | None = None) -> Concept:
     """One coding for the concept, whatever their order: the kind's usual system, then any standard one."""
     if not codeable:
-        return Concept()
-    label = text(codeable.get("text"))
-    found = [
-        Concept(_join_code(text(coding.get("system")), code), text(coding.get("display")) or label)
-        for coding in codeable.get("coding") or ()
-        if (code := (text(coding.get("code")) or "").strip())
-    ]
+        return NO_CONCEPT
+    label, found = codeable.get("text"), []
+    for coding in codeable.get("coding") or ():
+        if spelled := _spelled(coding.get("system"), coding.get("code"), coding.get("display") or label):
+            found.append(spelled)
     if len(found) < 2:
-        return found[0] if found else Concept(f"{TEXT}/{label}" if label and label.strip() else None)
+        return found[0] if found else (f"{TEXT}/{label}" if label and label.strip() else None, None)
     usual = _PREFERRED_SYSTEMS.get(kind, "RxNorm/") if kind else "SNOMED/"
-
-    def preference(choice: Concept) -> tuple[bool, bool, str]:
-        code = choice.code or ""
-        return not code.startswith(usual), split_code(code).standard is None, code
-
-    return min(found, key=preference)
+    return min(found, key=lambda choice: _preference(choice[0], usual))
 
 
-def check_happened(resource: Json) -> None:
+@lru_cache(maxsize=100_000, typed=True)
+def _spelled(system: Any, code: Any, display: Any) -> tuple[str, str | None] | None:
+    code = (text(code) or "").strip()
+    return (join_code(text(system), code), text(display)) if code else None
+
+
+@lru_cache(maxsize=100_000)
+def _preference(code: str, usual: str) -> tuple[bool, bool, str]:
+    return not code.startswith(usual), split_code(code).standard is None, code
+
+
+def is_void(resource: Json) -> bool:
+    if resource.get("status") in _VOID_STATUSES:
+        return True
+    if _VOIDING_FIELDS.isdisjoint(resource):
+        return False
     verification = resource.get("verificationStatus") or {}
     verdicts = [verification] if isinstance(verification, str) else _codes([verification])
-    if resource.get("doNotPerform") or _VOID_STATUSES.intersection([resource.get("status"), *verdicts]):
-        raise LeftOut("cancelled, not done or entered in error")
+    return any(resource.get(flag) for flag in _VOIDING_FLAGS) or not _VOID_STATUSES.isdisjoint(verdicts)
 
 
 def _codes(concepts: list[Json]) -> list[str]:
@@ -131,55 +132,52 @@ def _codes(concepts: list[Json]) -> list[str]:
 
 
 def category(resource: Json, kind: Kind) -> str | None:
-    known = {Kind.OBSERVATION: OBSERVATION_CATEGORIES, Kind.CONDITION: CONDITION_CATEGORIES}.get(kind)
-    if not known:
-        return None
-    written = _codes(resource.get("category") or [])
-    return next((name for name in known if name in written), None)
-
-
-def encounter_class(resource: Json) -> str | None:
-    code = (text((resource.get("class") or {}).get("code")) or "").upper()
-    if code in ("AMBULATORY", "OUTPATIENT", "WELLNESS", "O"):
-        return "AMB"
-    return code if code in ENCOUNTER_CLASSES else _CLASS_WORDS.get(code)
+    if known := _CATEGORIES.get(kind):
+        written = _codes(resource.get("category") or [])
+        for name in known:
+            if name in written:
+                return name
+    return None
 
 
 def _quantity(quantity: Json | None, qualifier: Concept) -> Value:
-    if not quantity or quantity.get("value") is None:
-        return Value(qualifier=qualifier)
-    names = ("code", "unit") if quantity.get("system") == "http://unitsofmeasure.org" else ("unit", "code")
-    return Value(float(quantity["value"]), text(quantity.get(names[0]) or quantity.get(names[1])), qualifier)
+    if not quantity or (number := quantity.get("value")) is None:
+        return None, None, *qualifier
+    code, unit = quantity.get("code"), quantity.get("unit")
+    is_ucum = quantity.get("system") == "http://unitsofmeasure.org"
+    return float(number), text((code or unit) if is_ucum else (unit or code)), *qualifier
 
 
 def dose(resource: Json) -> Value:
     if dosage := resource.get("dosage"):
         return _quantity(dosage.get("dose"), concept(dosage.get("route")))
     instruction = (resource.get("dosageInstruction") or [{}])[0]
-    return _quantity((instruction.get("doseAndRate") or [{}])[0].get("doseQuantity"), concept(instruction.get("route")))
+    amount = (instruction.get("doseAndRate") or [instruction])[0]  # STU3 has no doseAndRate
+    return _quantity(amount.get("doseQuantity"), concept(instruction.get("route")))
 
 
 def result(part: Json, note: Callable[[str], None]) -> Value:
     """The value of an observation or component. `note` is told when a value is left out but the event stays."""
+    if quantity := part.get("valueQuantity"):
+        if quantity.get("comparator"):
+            note(why.COMPARATOR)
+        return _quantity(quantity, NO_CONCEPT)
     name = next((key for key in part if key.startswith("value")), None)
-    if name is None:
-        return Value()
-    value = part[name]
-    if name == "valueQuantity":
-        if value.get("comparator"):
-            note("comparator of a result (the number is kept)")
-        return _quantity(value, Concept())
+    if name is None or (value := part[name]) is None:
+        return NO_VALUE
     if name == "valueInteger":
-        return Value(float(value))
+        return float(value), None, None, None
     if name == "valueCodeableConcept" and value.get("coding"):
-        return Value(qualifier=concept(value))
+        return None, None, *concept(value)
     if name in ("valueString", "valueBoolean", "valueCodeableConcept"):
         written = str(value.get("text") if isinstance(value, dict) else value)
         number, answer = number_in(written), answer_in(written)
+        if number is not None and has_comparator(written):
+            note(why.COMPARATOR)
         if number is not None or answer:
-            return Value(number, None, Concept(answer))
-    note("result in free text, a date or a range (the event is kept)")
-    return Value()
+            return number, None, answer, None
+    note(why.FREE_TEXT)
+    return NO_VALUE
 
 
 def identifying_texts(patient: Json) -> Iterator[tuple[str, str | None]]:

@@ -1,28 +1,53 @@
-"""Finds an extract's files and streams the JSON in them."""
+"""Finds an extract's files, unpacks its archives, and reads lines within the stated limits."""
 
-import codecs
+import errno
 import gzip
 import lzma
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, AnyStr, NamedTuple, cast
 
-import orjson
+from tokenizer.errors import CemError, InputError
 
-from tokenizer.errors import InputError
-
-JSON_ENDINGS = tuple(ending + packing for ending in (".json", ".ndjson", ".jsonl") for packing in ("", ".gz"))
-TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-FHIR_ENDINGS = (*JSON_ENDINGS, *TAR_ENDINGS, ".zip")
+MAX_LINE = 128 << 20  # bytes of one line, or of one JSON document
+MAX_MEMBERS = 2_000_000
+MAX_UNPACKED, MAX_RATIO, _ALWAYS_UNPACKED = 500 << 30, 250, 256 << 20
+_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
 
 
-def list_files(path: Path) -> list[Path]:
+class File(NamedTuple):
+    path: Path
+    name: str  # for messages; that of an unpacked file starts with its archive's
+    inside: PurePath  # from the top of the extract
+
+    def ends_with(self, *endings: str) -> bool:
+        return self.path.name.lower().endswith(endings)
+
+
+@contextmanager
+def extract_files(extract: Path) -> Iterator[list[File]]:
+    """An archive stands for its members, which lie in a folder of mode 0700 until the block ends."""
+    with tempfile.TemporaryDirectory(prefix="cem-") as scratch:
+        files = []
+        for number, path in enumerate(_list(extract)):
+            file = File(path, str(path), PurePath(path.name) if path == extract else path.relative_to(extract))
+            if file.ends_with(".zip", *_TAR_ENDINGS):
+                (folder := Path(scratch, str(number))).mkdir()
+                _unpack(file, folder)
+                members = (member.relative_to(folder) for member in _list(folder))
+                files += [File(folder / name, f"{path}:{name}", file.inside.parent / name) for name in members]
+            else:
+                files.append(file)
+        yield files
+
+
+def _list(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -36,8 +61,10 @@ def list_files(path: Path) -> list[Path]:
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     # `rglob` would pass over linked and unreadable folders without a word.
     seen.add(folder.resolve())
+    if (folder / "private" / "run.json").exists():  # a run kept inside the extract holds a second copy of the events
+        return
     for path in folder.iterdir():
-        if _is_hidden(PurePath(path.name)):
+        if path.name == "__MACOSX" or path.name.startswith((".", "~$")):
             continue
         if not path.is_dir():
             yield path
@@ -45,71 +72,59 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _walk(path, seen)
 
 
-def _is_hidden(path: PurePath) -> bool:
-    return any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in path.parts)
+def _unpack(archive: File, folder: Path) -> None:
+    """Sizes are stated ahead of the members, so a refusal comes before the bytes. Links are left out."""
+    with _explained(archive):
+        room = _room(archive)
+        if archive.ends_with(".zip"):
+            with zipfile.ZipFile(archive.path) as packed:
+                if len(members := packed.infolist()) > MAX_MEMBERS or sum(m.file_size for m in members) > room:
+                    raise _too_large(archive)
+                packed.extractall(folder)
+            return
+        with tarfile.open(archive.path) as tar:
+            for count, member in enumerate(tar):
+                if (room := room - member.size) < 0 or count >= MAX_MEMBERS:
+                    raise _too_large(archive)
+                if member.isfile():
+                    tar.extract(member, folder, filter="data")
 
 
-def has_ending(path: PurePath | str, endings: tuple[str, ...]) -> bool:
-    return str(path).lower().endswith(endings)
+def _room(file: File) -> int:
+    return min(MAX_UNPACKED, max(_ALWAYS_UNPACKED, MAX_RATIO * file.path.stat().st_size))
 
 
-def json_documents(path: Path, skipped: Counter[str]) -> Iterator[Any]:
-    """Every JSON document of a file or archive. Archives are read in place, so nothing is unpacked to disk."""
+def _too_large(file: File) -> InputError:
+    limits = f"{MAX_RATIO} times its size, {MAX_UNPACKED >> 30} GB or {MAX_MEMBERS:,} files"
+    return InputError(f"{file.name} unpacks to more than {limits}; if you trust it, unpack it yourself.")
+
+
+@contextmanager
+def _explained(file: File) -> Iterator[None]:
     try:
-        for name, stream in _streams(path):
-            if not has_ending(name, JSON_ENDINGS):
-                skipped["file of another type"] += 1
-            elif has_ending(name, (".gz",)):
-                yield from _documents(name, iter(gzip.GzipFile(fileobj=stream)))
-            else:
-                yield from _documents(name, iter(stream))
+        yield
     except PermissionError:
-        raise InputError(f"{path} cannot be read; check its permissions.") from None
-    except _DAMAGE:
-        raise InputError(f"{path} is cut short or damaged; copy or export it again.") from None
+        raise InputError(f"{file.name} cannot be read; check its permissions.") from None
+    except tarfile.FilterError:
+        raise InputError(f"{file.name} has a member that lies outside it; pack it again from one folder.") from None
+    except _DAMAGE as error:
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise CemError(f"There is no room to unpack {file.name}; set TMPDIR to a folder that has some.") from None
+        raise InputError(f"{file.name} is cut short, damaged or locked; copy or export it again.") from None
 
 
-def _streams(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    if has_ending(path, TAR_ENDINGS):
-        with tarfile.open(path) as tar:
-            for member in tar:
-                if member.isfile() and not _is_hidden(PurePath(member.name)) and (stream := tar.extractfile(member)):
-                    yield f"{path}:{member.name}", stream
-    elif has_ending(path, (".zip",)):
-        with zipfile.ZipFile(path) as archive:
-            for entry in archive.infolist():
-                if not entry.is_dir() and not _is_hidden(PurePath(entry.filename)):
-                    with archive.open(entry) as stream:
-                        yield f"{path}:{entry.filename}", stream
-    else:
-        with path.open("rb") as stream:
-            yield str(path), stream
+@contextmanager
+def opened(file: File) -> Iterator[IO[bytes]]:
+    with _explained(file), gzip.open(file.path) if file.ends_with(".gz") else file.path.open("rb") as stream:
+        yield cast(IO[bytes], stream)
 
 
-def _documents(name: str, lines: Iterator[bytes]) -> Iterator[Any]:
-    """One document a line if the first line is one, else the whole file; exports put both under either ending."""
-    numbered = enumerate(chain([next(lines, b"").removeprefix(codecs.BOM_UTF8)], lines), start=1)
-    filled = ((number, line) for number, line in numbered if not line.isspace() and line)
-    start, first = next(filled, (0, None))
-    if first is None:
-        if has_ending(name, (".json", ".json.gz")):
-            raise InputError(f"{name} is empty; export it again or remove it.")
-        return
-    try:
-        document = orjson.loads(first)
-    except orjson.JSONDecodeError:
-        yield _parse(name, start, first + b"".join(lines))
-        return
-    yield document
-    for number, line in filled:
-        yield _parse(name, number, line.rstrip())
-
-
-def _parse(name: str, first_line: int, text: bytes) -> Any:
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        if "UTF" in error.msg:
-            raise InputError(f"{name} is not UTF-8 text; save it as UTF-8.") from None
-        line = first_line + error.lineno - 1
-        raise InputError(f"{name}, line {line}, is cut short or is not JSON; export the file again.") from None
+def bounded_lines(stream: IO[AnyStr], file: File) -> Iterator[AnyStr]:
+    room, number = _room(file), 0
+    while line := stream.readline(MAX_LINE + 1):
+        number += 1
+        if (size := len(line)) > MAX_LINE:
+            raise InputError(f"{file.name}, line {number}, is over {MAX_LINE >> 20} MB long; split it up.")
+        if (room := room - size) < 0 and file.ends_with(".gz"):
+            raise _too_large(file)
+        yield line

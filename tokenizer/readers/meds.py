@@ -1,6 +1,5 @@
 """Reads a MEDS dataset into the event table."""
 
-from collections import Counter
 from pathlib import Path
 
 import polars as pl
@@ -8,24 +7,26 @@ import polars as pl
 from tokenizer.errors import InputError
 from tokenizer.events import CLINICAL_KINDS, IDENTIFIER_SCHEMA, Extract, Kind, conform, of_kind
 from tokenizer.readers.answers import answer_in, number_in
-from tokenizer.readers.meds_codes import Meaning, interpret
-from tokenizer.readers.tidy import keep_where, map_distinct, one_line, tidy
+from tokenizer.readers.files import File
+from tokenizer.readers.meds_codes import with_meanings
+from tokenizer.readers.tidy import map_distinct, one_line, tidy
+from tokenizer.skipped import FREE_TEXT, NO_CODE, NO_PATIENT, ORIGIN, Skipped
 
 _SPLITS = ("train", "tuning", "held_out")
 _TEXT_COLUMNS = ("unit", "text_value", "route", "kind", "category", "qualifier", "qualifier_display")
 
 
-def read_meds(root: Path, files: list[Path], skipped: Counter[str]) -> Extract:
-    metadata = {path.name: path for path in files if path.parent.name == "metadata"}
-    shards = [path for path in files if path.parent.name != "metadata"]
+def read_meds(root: Path, files: list[File], skipped: Skipped) -> Extract:
+    metadata = {file.path.name: file for file in files if file.path.parent.name == "metadata"}
+    shards = [file for file in files if file.path.parent.name != "metadata"]
     if not shards:
         raise InputError(f"{root} has no MEDS event files; put them under its data folder.")
-    rows = pl.concat(_shard(path, root) for path in shards)
-    rows = keep_where(rows, pl.col("subject_id").is_not_null(), "no reference to a patient", skipped)
+    rows = pl.concat(_shard(file) for file in shards)
+    rows = skipped.keep_where(rows, pl.col("subject_id").is_not_null(), NO_PATIENT)
     training_ids = _training_ids(root, rows, metadata.get("subject_splits.parquet"))
-    rows = keep_where(rows, pl.col("code").is_not_null(), "no code", skipped)
+    rows = skipped.keep_where(rows, pl.col("code").is_not_null(), NO_CODE)
     rows = rows.join(_descriptions(metadata.get("codes.parquet")), on="code", how="left")
-    events = tidy(_with_dated_deaths(_with_answers(_with_meanings(rows), skipped)), skipped)
+    events = tidy(_with_dated_deaths(_with_answers(_with_kinds(rows), skipped)), skipped)
     if events.is_empty():
         raise InputError(f"{root} holds no events; check that the export finished.")
     identifiers = events.select(pl.col("subject_id").unique()).with_columns(
@@ -34,50 +35,56 @@ def read_meds(root: Path, files: list[Path], skipped: Counter[str]) -> Extract:
     return Extract("MEDS", events, identifiers.cast(IDENTIFIER_SCHEMA), skipped, training_ids)
 
 
-def _parquet(path: Path, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> pl.DataFrame:
+def _parquet(file: File, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> pl.DataFrame:
     try:
-        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        table = pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
         names = table.collect_schema().names()
         if missing := [name for name in required if name not in names]:
-            raise InputError(f"{path} has no {missing[0]} column; give Parquet files that follow the MEDS schema.")
+            raise InputError(f"{file.name} has no {missing[0]} column; give Parquet files that follow the MEDS schema.")
         return table.select(
             *required, *(pl.col(n) if n in names else pl.lit(None).alias(n) for n in optional)
         ).collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError(f"{path} is cut short or is not Parquet; copy or export it again.") from None
+        raise InputError(f"{file.name} is cut short or is not Parquet; copy or export it again.") from None
 
 
-def _subject_ids(table: pl.DataFrame, path: Path) -> pl.Expr:
+def _subject_ids(table: pl.DataFrame, file: File) -> pl.Expr:
     dtype = table.schema["subject_id"]
     if not (dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Null)):
-        raise InputError(f"{path} stores subject_id as {dtype}, which can merge or split patients; store integers.")
+        raise InputError(
+            f"{file.name} stores subject_id as {dtype}, which can merge or split patients; store integers."
+        )
     return pl.col("subject_id").cast(pl.String)
 
 
-def _shard(path: Path, root: Path) -> pl.DataFrame:
-    table = _parquet(path, ("subject_id", "time", "code"), ("numeric_value", *_TEXT_COLUMNS))
+def _shard(file: File) -> pl.DataFrame:
+    table = _parquet(file, ("subject_id", "time", "code"), ("numeric_value", *_TEXT_COLUMNS))
     time_type, value_type = table.schema["time"], table.schema["numeric_value"]
     if time_type not in (pl.Datetime, pl.Date, pl.Null):
-        raise InputError(f"{path} stores time as {time_type}; store it as a timestamp, as MEDS requires.")
+        raise InputError(f"{file.name} stores time as {time_type}; store it as a timestamp, as MEDS requires.")
     if not (value_type.is_numeric() or value_type == pl.Null):
-        raise InputError(f"{path} stores numeric_value as {value_type}; store it as a float, as MEDS requires.")
+        raise InputError(f"{file.name} stores numeric_value as {value_type}; store it as a float, as MEDS requires.")
     if nested := [name for name in ("code", *_TEXT_COLUMNS) if table.schema[name].is_nested()]:
-        raise InputError(f"{path} stores lists in its {nested[0]} column; store one text per row.")
-    folders = path.relative_to(root).parts[:-1]
+        raise InputError(f"{file.name} stores lists in its {nested[0]} column; store one text per row.")
+    folders = file.inside.parts[:-1]
     try:
         return table.select(
-            _subject_ids(table, path),
+            _subject_ids(table, file),
             pl.col("time").cast(pl.Datetime("us")),
             # Through text, so that a 32-bit 1.3 becomes 1.3 and not 1.2999999523.
             pl.col("numeric_value").cast(pl.String).cast(pl.Float64).fill_nan(None),
             *(one_line(pl.col(name).cast(pl.String)).alias(name) for name in ("code", *_TEXT_COLUMNS)),
             folder=pl.lit(next((part for part in reversed(folders) if part in _SPLITS), None), pl.String),
+            source=pl.lit(f"{file.name}, row"),
+            place=pl.int_range(1, pl.len() + 1, dtype=pl.UInt32),
         )
     except pl.exceptions.PolarsError:
-        raise InputError(f"{path} has a text column that is not UTF-8; store its codes and texts as strings.") from None
+        raise InputError(
+            f"{file.name} has a text column that is not UTF-8; store its codes and texts as strings."
+        ) from None
 
 
-def _training_ids(root: Path, rows: pl.DataFrame, split_file: Path | None) -> frozenset[str] | None:
+def _training_ids(root: Path, rows: pl.DataFrame, split_file: File | None) -> frozenset[str] | None:
     if split_file:
         splits = _parquet(split_file, ("subject_id", "split"))
         splits = splits.select(_subject_ids(splits, split_file), pl.col("split").cast(pl.String))
@@ -91,27 +98,20 @@ def _training_ids(root: Path, rows: pl.DataFrame, split_file: Path | None) -> fr
     return frozenset(only_train.filter("train")["subject_id"].drop_nulls())
 
 
-def _descriptions(path: Path | None) -> pl.DataFrame:
-    if path is None:
+def _descriptions(file: File | None) -> pl.DataFrame:
+    if file is None:
         return pl.DataFrame(schema={"code": pl.String, "display": pl.String})
-    codes = _parquet(path, ("code",), ("description",))
+    codes = _parquet(file, ("code",), ("description",))
     return codes.group_by(code=one_line(pl.col("code").cast(pl.String))).agg(
         display=pl.col("description").cast(pl.String).min()
     )
 
 
-def _with_meanings(rows: pl.DataFrame) -> pl.DataFrame:
-    keys = ["code", "display", "has_value"]
-    rows = rows.with_columns(has_value=pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null()))
-    distinct = rows.select(keys).unique()
-    meanings = pl.DataFrame(
-        [interpret(*key) for key in distinct.iter_rows()],
-        schema={f"read_{name}": pl.String for name in Meaning._fields},
-        orient="row",
-    )
+def _with_kinds(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = with_meanings(rows, has_value=pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null()))
     stated_kind = pl.when(of_kind(*CLINICAL_KINDS)).then("kind")
     typed = pl.col("read_qualifier").is_not_null()
-    return rows.join(distinct.hstack(meanings), on=keys, nulls_equal=True).with_columns(
+    return rows.with_columns(
         kind=pl.coalesce(stated_kind, "read_kind"),
         code="read_code",
         unit=pl.coalesce("unit", "read_unit"),
@@ -120,7 +120,7 @@ def _with_meanings(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_answers(rows: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
+def _with_answers(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     unanswered = of_kind(Kind.OBSERVATION) & pl.col("numeric_value").is_null() & pl.col("qualifier").is_null()
     rows = rows.with_columns(text_value=pl.when(unanswered).then("text_value"))
     route = pl.when(of_kind(Kind.MEDICATION_ORDER, Kind.MEDICATION_ADMINISTRATION)).then("route")
@@ -128,9 +128,8 @@ def _with_answers(rows: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
         numeric_value=pl.coalesce("numeric_value", map_distinct(rows["text_value"], number_in, pl.Float64)),
         qualifier=pl.coalesce("qualifier", map_distinct(rows["text_value"], answer_in, pl.String), route),
     )
-    if free_text := rows.filter(unanswered, pl.col("text_value").is_not_null()).height:
-        skipped["result in free text, a date or a range (the event is kept)"] += free_text
-    return conform(rows)
+    skipped.note_rows(FREE_TEXT, rows.filter(unanswered, pl.col("text_value").is_not_null()))
+    return conform(rows).hstack(rows.select(ORIGIN.names()))
 
 
 def _with_dated_deaths(rows: pl.DataFrame) -> pl.DataFrame:

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+import polars as pl
+
 from tokenizer.events import BIRTH_CODE, DEATH_CODE, ENCOUNTER_CLASSES, SEX_CODES, Kind
 from tokenizer.systems import SYSTEMS, respell
 
@@ -42,14 +44,33 @@ class Meaning(NamedTuple):
     unit: str | None = None
 
 
+def with_meanings(rows: pl.DataFrame, *, has_value: pl.Expr) -> pl.DataFrame:
+    """Adds `read_kind`, and so on for each field of a `Meaning`."""
+    keys = ["code", "display", "has_value"]
+    rows = rows.with_columns(has_value=has_value)
+    distinct = rows.select(keys).unique().drop_nulls("code")
+    meanings = pl.DataFrame(
+        [interpret(*key) for key in distinct.iter_rows()],
+        schema={f"read_{name}": pl.String for name in Meaning._fields},
+        orient="row",
+    )
+    return rows.join(distinct.hstack(meanings), on=keys, how="left", nulls_equal=True)
+
+
+def sex_code(written: str) -> str:
+    return _SEXES.get(written.upper(), SEX_CODES["unknown"])
+
+
 def interpret(written: str, description: str | None, has_value: bool) -> Meaning:
     code = respell(written)
     name, _, rest = code.partition("/")
     prefix, rest = name.upper(), rest.lstrip("/")
-    if prefix in (BIRTH_CODE, DEATH_CODE):
-        return Meaning(Kind.BIRTH if prefix == BIRTH_CODE else Kind.DEATH, prefix)
+    if prefix == BIRTH_CODE or code.upper() == "BIRTH":
+        return Meaning(Kind.BIRTH, BIRTH_CODE)
+    if prefix == DEATH_CODE or code.upper() == "DEATH":
+        return Meaning(Kind.DEATH, DEATH_CODE)
     if prefix in ("GENDER", "SEX"):
-        return Meaning(Kind.SEX, _SEXES.get(rest.upper(), SEX_CODES["unknown"]))
+        return Meaning(Kind.SEX, sex_code(rest))
     if prefix in ("ENCOUNTER_START", "ENCOUNTER_END") and rest in ENCOUNTER_CLASSES:
         return Meaning(Kind(prefix.lower()), rest)
     if prefix in _ENCOUNTERS:

@@ -7,18 +7,13 @@ from pathlib import Path
 
 from tokenizer.errors import InputError
 from tokenizer.events import CLINICAL_KINDS, VALUED_KINDS, Kind
-from tokenizer.readers.fhir_fields import LAYOUTS
+from tokenizer.readers.kinds import kind_named
 from tokenizer.readers.tidy import MAX_TEXT_LENGTH
 from tokenizer.systems import respell
 from tokenizer.units import respell_unit
 from tokenizer.vocabulary import PublicCode
 
 MAX_PUBLIC_CODES = 20_000
-_KINDS = (
-    {kind.replace("_", ""): kind for kind in CLINICAL_KINDS}
-    | {name.lower(): layout.kind for name, layout in LAYOUTS.items()}
-    | {"lab": Kind.OBSERVATION, "diagnosis": Kind.CONDITION, "medication": Kind.MEDICATION_ORDER}
-)
 
 
 def read_public_codes(path: Path) -> tuple[PublicCode, ...]:
@@ -61,8 +56,8 @@ def _table(path: Path, text: str) -> tuple[list[tuple[int, list[str]]], list[str
 
 
 def _public_code(cells: dict[str, str], where: str, delimiter: str) -> PublicCode:
-    kind = _KINDS.get("".join(filter(str.isalpha, cells.get("kind", "").lower())))
-    if kind is None:
+    kind = kind_named(cells.get("kind", ""))
+    if kind is None or kind not in CLINICAL_KINDS:
         raise InputError(f"{where} has an unknown kind; use one of {', '.join(CLINICAL_KINDS)}.")
     code, display, unit = (cells.get(name) or None for name in ("code", "display", "unit"))
     if not code:

@@ -3,7 +3,7 @@ import json
 from datetime import datetime
 
 import pytest
-from builders import LOINC, about, coded, observation, patient, write_ndjson
+from builders import LOINC, about, coded, observation, patient, rows, write_ndjson
 
 from tokenizer.errors import InputError
 from tokenizer.readers.detect import read_extract
@@ -15,10 +15,6 @@ NOON = "2020-01-01T12:00:00Z"
 @pytest.fixture
 def read(tmp_path):
     return lambda *resources: read_extract(write_ndjson(tmp_path, *resources))
-
-
-def rows(extract, kind, *columns):
-    return extract.events.filter(kind=kind).select(columns).rows()
 
 
 def encounter(start, end, code="IMP", **fields):
@@ -81,7 +77,7 @@ def test_inline_contained_referenced_and_dangling_medications(read):
         ("RxNorm/2", None, None, None),
         ("RxNorm/3", None, None, None),
     ]
-    assert extract.skipped == {"referenced medication is missing or has no code": 1}
+    assert extract.skipped.unreadable() == {"referenced medication is missing or has no code": 1}
 
 
 @pytest.mark.parametrize(("written", "born"), [("2012", datetime(2012, 1, 1)), ("2012-03", datetime(2012, 3, 1))])
@@ -157,7 +153,7 @@ def test_every_way_of_saving_gives_one_fingerprint(tmp_path):
     assert read_extract(write_ndjson(tmp_path / "other", *resources[:2])).fingerprint() != clean
 
 
-@pytest.mark.parametrize(("name", "patients"), [("synthea-fhir-r4", 615), ("smart-bulk-10", 13)])
+@pytest.mark.parametrize(("name", "patients"), [("synthea-fhir-r4", 615), ("smart-bulk-10", 13), ("smart-stu3", 67)])
 def test_public_extracts_give_their_published_counts(public_data, name, patients):
     assert read_extract(public_data / "extracts" / name).events["subject_id"].n_unique() == patients
 

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+from builders import read_charts
+
+
+@pytest.fixture
+def labs(tmp_path):
+    """Everyone has the code ALL and one of their own. A fifth of the rows have no time."""
+    lines = [f"{n},2020-01-0{day},{code},1.5" for n in range(2000) for day, code in ((1, "ALL"), (3, f"OWN{n}"))]
+    (tmp_path / "labs.csv").write_text("\n".join(["patient_id,time,code,value", *lines, *["7,,ALL,1.5"] * 1000]))
+    return "labs.csv"
+
+
+def test_inspect_shows_places_a_timeline_and_a_forecast(cli, labs):
+    text = cli("inspect", labs).out
+    assert "This output is private" in text and "1,000  no time (first: labs.csv, line 4002)" in text
+    assert "observation: ALL 1.5\n" in text and "2 days, 0:00:00  observation: OWN" in text and "too rare" in text
+    assert "At epsilon 4 the vocabulary would keep about 50%" in text and "2020" not in text.split("Fingerprint")[0]
+    assert json.loads(cli("inspect", labs, "--epsilon", 0.1, "--json").out)["kept_share"] == 0
+
+
+def test_training_stops_at_many_unreadable_rows_unless_that_is_accepted(cli, labs, tmp_path):
+    stopped = cli("train", labs, "--config", "smoke")
+    assert stopped.status == 2 and "20% of the rows" in stopped.err and "max_unreadable" in stopped.err
+    assert not (tmp_path / "cem-run").exists()
+    (tmp_path / "accept.toml").write_text("max_unreadable = 0.25\nmax_events = 30000\nwidth = 16\n")
+    (tmp_path / "mapping.toml").write_text(
+        '[[tables]]\npatient="patient_id"\ntime="time"\ncode="code"\nkind="procedure"'
+    )
+    done = cli("train", labs, "--config", "accept.toml", "--mapping", "mapping.toml")
+    assert done.status == 0 and "1,000 rows are unreadable" in done.err and cli("sample", "--n", 20).status == 0
+    resources = [resource for chart in read_charts(tmp_path / "cem-cohort") for resource in chart]
+    assert {r["code"]["text"] for r in resources if r["resourceType"] == "Procedure"} == {"ALL"}
+
+
+def test_only_inspect_prints_the_columns_of_unknown_tables(cli, tmp_path):
+    (tmp_path / "odd.csv").write_text("Quill,b\n1,2\n")
+    shown, stopped = cli("inspect", "odd.csv"), cli("train", "odd.csv")
+    assert shown.status == stopped.status == 2 and "--mapping" in stopped.err
+    assert '# Columns: ["Quill", "b"]\n[[tables]]' in shown.out and "Quill" not in stopped.out + stopped.err

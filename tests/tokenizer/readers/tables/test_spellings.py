@@ -1,0 +1,154 @@
+"""A table as people save it gives the events of the clean one, or a message with the cause and the key."""
+
+import csv
+import io
+from datetime import datetime
+
+import polars as pl
+import pytest
+from builders import rows
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tokenizer.errors import InputError
+from tokenizer.readers.detect import read_extract
+
+HEADER = "patient_id,time,code,value,unit\n"
+CLEAN = f"{HEADER}7,2020-03-04 08:05:00,NA,1.5,µg\n12,2020-03-25 20:00:00,K,1234.25,mmol/L\n"
+
+
+def test_the_clean_table_is_read_as_written(read):
+    assert rows(read(events=CLEAN), "observation", "subject_id", "time", "code", "numeric_value", "unit") == [
+        ("12", datetime(2020, 3, 25, 20), "K", 1234.25, "mmol/L"),
+        ("7", datetime(2020, 3, 4, 8, 5), "NA", 1.5, "ug"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , ").replace("patient_id", "Patient ID"),
+        CLEAN.replace("\n12", "\n\n,,,,\n" + HEADER + "12"),
+        "Labs by patient, 2020\nPatient,all\n\n" + CLEAN + "2 rows selected",
+        CLEAN.replace("\n7", "\n0007").replace("\n12", "\n0012"),
+        CLEAN.replace("\n7", "\n7.0").replace("1234.25", '"1,234.25"'),
+        CLEAN.replace("µg\n", "µg,\n").replace("/L\n", "/L,\n"),
+        CLEAN.replace("1.5", '"1,500"').replace("1234.25", '"1234,250"'),
+        CLEAN.replace("1.5,µg", "1.5 µg,"),
+        "patient_id,date,time,code,value,unit\n7,2020-03-04,8:05 AM,NA,1.5,µg\n12,2020-03-25,20:00,K,1234.25,mmol/L\n",
+    ],
+)
+def test_a_way_of_saving_gives_the_same_fingerprint(read, saved):
+    assert read(events=saved).fingerprint() == read(events=CLEAN).fingerprint()
+
+
+def test_parquet_with_typed_columns_gives_the_same_fingerprint(read, tmp_path):
+    table = pl.read_csv(CLEAN.encode(), try_parse_dates=True).cast({"value": pl.Float32})
+    table.write_parquet(tmp_path / "events.parquet")
+    assert read_extract(tmp_path / "events.parquet").fingerprint() == read(events=CLEAN).fingerprint()
+
+
+STAMPS = [
+    "%Y-%m-%dT%H:%M:%S",
+    "%Y-%m-%d %H:%M:%S.000+00:00",
+    "%Y/%m/%d %H:%M:%S UTC",
+    "%Y%m%d%H%M%S",
+    "%d/%m/%Y %H:%M:%S",
+    "%-m/%-d/%Y %-I:%M:%S %p",
+    "%d.%m.%Y %H:%M:%S",
+    "%d-%b-%Y %H:%M:%S",
+    "%d%b%Y:%H:%M:%S",
+    "%A, %B %-d, %Y %I:%M:%S %p",
+]
+EVENTS = st.tuples(
+    st.integers(1, 5),
+    st.datetimes(datetime(1930, 1, 1), datetime(2200, 1, 1)).map(lambda time: time.replace(microsecond=0)),
+    st.text("ab ,;\t\"'é\n", max_size=6).map("x{}x".format),
+    st.integers(-(10**7), 10**7).map(lambda hundredths: hundredths / 100),
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(EVENTS, max_size=8), st.sampled_from(STAMPS), st.sampled_from(",;\t|"), st.booleans(), st.booleans())
+def test_any_events_come_back_from_any_dialect(read, events, stamp, delimiter, decimal_comma, quote_all):
+    events = [*events, (9, datetime(2020, 1, 31), "last", 1.0)]  # settles the order of day and month
+    writer = csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=int(quote_all))
+    writer.writerow(["Patient_ID", "Time", "Code", "Value"])
+    for subject, time, code, value in events:
+        writer.writerow([subject, time.strftime(stamp), code, f"{value:.2f}".replace(".", ".,"[decimal_comma])])
+    found = rows(read(events=text.getvalue()), "observation", "subject_id", "time", "code", "numeric_value")
+    assert set(found) == {(str(subject), time, " ".join(code.split()), value) for subject, time, code, value in events}
+
+
+@pytest.mark.parametrize(
+    ("saved", "key", "setting"),
+    [
+        (CLEAN.replace("2020-03-04", "04/03/2020"), "line 2, .* date_order", 'date_order = "day-first"'),
+        (CLEAN.replace("2020-03-25", "25-Mar-20"), "line 3, .* latest_year", "latest_year = 2026"),
+        (CLEAN.encode("cp1252"), "not UTF-8.* encoding", 'encoding = "cp1252"'),
+        (CLEAN.encode("utf-16"), "not UTF-8.* encoding", 'encoding = "utf-16"'),
+        (CLEAN + "07,2020-03-04 08:05:00,NA,1.5,µg\n", "keep_leading_zeros", "keep_leading_zeros = false"),
+        (CLEAN.replace("unit", "unit,note").replace("µg", 'µg,"5'), "line 2, .* quotes", "quotes = false"),
+    ],
+)
+def test_an_ambiguous_file_names_the_key_that_settles_it(read, saved, key, setting):
+    with pytest.raises(InputError, match=rf"events\.csv.*{key}"):
+        read(events=saved)
+    assert read(setting, events=saved).fingerprint() == read(events=CLEAN).fingerprint()
+
+
+@pytest.mark.parametrize(("decimal", "number"), [(".", 1234), (",", 1.234)])
+def test_a_number_that_could_be_either(read, decimal, number):
+    saved = "patient_id;time;code;value\n1;2020-01-01;X;1,234\n"
+    with pytest.raises(InputError, match=r"line 2, .* decimal"):
+        read(events=saved)
+    assert rows(read(f'decimal = "{decimal}"', events=saved), "observation", "numeric_value") == [(number,)]
+
+
+def test_ids_that_differ_in_zeros_can_be_kept_apart(read):
+    extract = read("keep_leading_zeros = true", events=CLEAN.replace("\n12", "\n007"))
+    assert set(extract.events["subject_id"]) == {"7", "007"}
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (CLEAN[:-15], "line 3, is cut short"),
+        (CLEAN.replace("\n12", "\n1.23457E+15"), "line 3, has a patient id that was rounded"),
+        (CLEAN.replace("2020-03-04", "13/03/2020").replace("2020-03-25", "03/25/2020"), "date_order"),
+        (f"{HEADER}1,43831.5,X,1,mg\n", "line 2, has a time that cannot be read"),
+        (CLEAN.replace("unit", "Value"), "two columns named"),
+        (HEADER, "no rows"),
+    ],
+)
+def test_a_damaged_table_names_the_cause(read, saved, cause):
+    with pytest.raises(InputError, match=cause):
+        read(events=saved)
+
+
+def test_each_row_is_an_event_or_counted_with_its_line(read):
+    lines = [
+        '7,2020-03-05,"two\nlines",<0.01,mg',
+        "7,2018-08-03 22:20:52+02:00,X,hemolysed,",
+        "7,2020-02-30,X,1,mg",
+        "7,,X,1,mg",
+        "NULL,2020-03-05,X,1,mg",
+        "8,2020-03-05,,1,mg",
+        "7,2020-03-05,X,1,5,",
+    ]
+    extract = read(events=CLEAN + "\n".join(lines) + "\n")
+    assert {reason.split(" (")[0]: place.rpartition("/")[2] for reason, place in extract.skipped.places.items()} == {
+        "comparator of a result": "events.csv, line 4",
+        "result in free text, a date or a range": "events.csv, line 6",
+        "unreadable time": "events.csv, line 7",
+        "no time": "events.csv, line 8",
+        "no reference to a patient": "events.csv, line 9",
+        "no code": "events.csv, line 10",
+        "row whose cells do not match the header": "events.csv, line 11",
+    }
+    assert set(extract.skipped.values()) == {1} and extract.unreadable_share() == 5 / 9
+    assert (datetime(2018, 8, 3, 20, 20, 52), None) in rows(extract, "observation", "time", "numeric_value")

@@ -1,0 +1,84 @@
+"""Settles who and what FHIR references mean, once every file has been read."""
+
+from collections import defaultdict
+from pathlib import Path
+from urllib.parse import parse_qs
+
+import polars as pl
+from scipy.cluster.hierarchy import DisjointSet
+
+from tokenizer.errors import InputError
+from tokenizer.readers.fhir_fields import Json, text
+
+_SEARCH = "?"  # starts a key that is an identifier; an id cannot have it
+
+
+def key_of(reference: Json | None, ids_by_url: dict[str, str]) -> str | None:
+    """The id in a relative, absolute, versioned or `urn:uuid` reference, or the identifier in any other."""
+    if not reference:
+        return None
+    if written := reference.get("reference"):
+        return ids_by_url.get(written) or id_in(written)
+    return next(iter(_keys_of_identifier(reference.get("identifier") or {})), None)
+
+
+def id_in(address: str) -> str:
+    if "?" in address:
+        return _SEARCH + parse_qs(address.partition("?")[2]).get("identifier", [""])[0].removeprefix("|")
+    return address.partition("/_history/")[0].removeprefix("urn:uuid:").rpartition("/")[2]
+
+
+def _keys_of_identifier(identifier: Json) -> list[str]:
+    value, system = text(identifier.get("value")), identifier.get("system")
+    return [f"{_SEARCH}{prefix}{value}" for prefix in (*([f"{system}|"] if system else ()), "")] if value else []
+
+
+class Links:
+    def __init__(self) -> None:
+        self._patients: dict[str, set[str]] = defaultdict(set)  # by identifier
+        self._encounters: list[tuple[str, str, str]] = []
+        self._same: list[tuple[str, str]] = []
+
+    def add_patient(self, patient_id: str, patient: Json, ids_by_url: dict[str, str]) -> None:
+        self._join([patient_id], [link.get("other") for link in patient.get("link") or ()], ids_by_url)
+        for identifier in patient.get("identifier") or ():
+            for key in _keys_of_identifier(identifier):
+                self._patients[key].add(patient_id)
+
+    def add_person(self, person: Json, ids_by_url: dict[str, str]) -> None:
+        self._join([], [link.get("target") for link in person.get("link") or ()], ids_by_url)
+
+    def add_encounter(self, subject: str, encounter_id: str, encounter: Json) -> None:
+        for identifier in encounter.get("identifier") or ():
+            self._encounters += [(subject, key, encounter_id) for key in _keys_of_identifier(identifier)]
+
+    def _join(self, known: list[str], references: list[Json | None], ids_by_url: dict[str, str]) -> None:
+        others = (r for r in references if r and not any(t in str(r) for t in ("RelatedPerson", "Practitioner")))
+        keys = [*known, *filter(None, (key_of(reference, ids_by_url) for reference in others))]
+        self._same += [(keys[0], key) for key in keys[1:]]
+
+    def people(self, subjects: pl.Series, extract: Path) -> dict[str, str]:
+        """For each subject that needs it, the one id of that person. Linked patients take the least of theirs."""
+        keys = {*subjects.filter(subjects.str.starts_with(_SEARCH)), *(key for pair in self._same for key in pair)}
+        groups = DisjointSet(keys.union(*(self._patients.get(key, ()) for key in keys)))
+        for one, other in self._same:
+            groups.merge(one, other)
+        for key in keys & self._patients.keys():
+            first, *rivals = self._patients[key]
+            if not all(groups.connected(first, rival) for rival in rivals):
+                raise InputError(
+                    f"{extract} refers to a patient by an identifier that several have; link or merge those patients."
+                )
+            groups.merge(key, first)
+        least = ((group, min(group, key=lambda key: (key.startswith(_SEARCH), key))) for group in groups.subsets())
+        return {key: person for group, person in least for key in group}
+
+    def resolve(self, rows: pl.DataFrame, people: dict[str, str]) -> pl.DataFrame:
+        person = pl.col("subject_id").replace(people) if people else pl.col("subject_id")
+        rows = rows.with_columns(person)
+        if not rows["encounter"].str.starts_with(_SEARCH).any():
+            return rows
+        visit = ["subject_id", "encounter"]
+        found = pl.DataFrame(self._encounters, schema=dict.fromkeys([*visit, "id"], pl.String), orient="row")
+        found = found.with_columns(person).group_by(visit).agg(pl.col("id").min())
+        return rows.join(found, on=visit, how="left").with_columns(encounter=pl.coalesce("id", "encounter")).drop("id")

@@ -1,0 +1,60 @@
+"""Streams the JSON documents of a file."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from tokenizer.errors import InputError
+from tokenizer.readers.files import MAX_LINE, File, bounded_lines, opened
+
+JSON_ENDINGS = tuple(ending + packing for ending in (".json", ".ndjson", ".jsonl") for packing in ("", ".gz"))
+_HEAD = 65_536
+
+
+def holds_fhir(file: File) -> bool:
+    """By its start, since the files of a bulk export can have any name."""
+    with opened(file) as stream:
+        head = stream.read(_HEAD).removeprefix(codecs.BOM_UTF8).lstrip()
+    return head.startswith((b"{", b"[")) and b'"resourceType"' in head
+
+
+def json_documents(file: File) -> Iterator[tuple[int, Any]]:
+    """Each with its line: one a line if the first line is one, else the whole file. Exports have both as .json."""
+    with opened(file) as stream:
+        lines = enumerate(bounded_lines(stream, file), start=1)
+        unmarked = ((number, line.removeprefix(codecs.BOM_UTF8)) for number, line in lines)
+        start, first = next(((number, line) for number, line in unmarked if line.strip()), (0, b""))
+        if not first:
+            if file.ends_with(".json", ".json.gz"):
+                raise InputError(f"{file.name} is empty; export it again or remove it.")
+            return
+        try:
+            document = orjson.loads(first)
+        except orjson.JSONDecodeError:
+            if len(whole := first + stream.read(MAX_LINE + 1)) > MAX_LINE:
+                raise InputError(
+                    f"{file.name} has a broken first line, or is one document of over {MAX_LINE >> 20} MB; export it "
+                    "as NDJSON."
+                ) from None
+            document = _parse(file, start, whole)
+        yield start, document
+        for number, line in lines:
+            if not line.isspace():
+                yield number, _parse(file, number, line)
+
+
+def _parse(file: File, first_line: int, text: bytes) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        line = first_line + min(error.lineno - 1, text.rstrip().count(b"\n"))
+        where = f"{file.name}, line {line},"
+        if "UTF" in error.msg:
+            raise InputError(f"{file.name} is not UTF-8 text; save it as UTF-8.") from None
+        if "depth" in error.msg:
+            raise InputError(f"{where} is nested more than 1,024 levels deep; export the file again.") from None
+        if "memory" in error.msg:
+            raise InputError(f"{where} is too large for the memory that is free; export it as NDJSON.") from None
+        raise InputError(f"{where} is cut short or is not JSON; export the file again.") from None

@@ -1,0 +1,80 @@
+"""Calendar dates as people write them."""
+
+import re
+from datetime import datetime
+from functools import cached_property
+
+import polars as pl
+
+from tokenizer.errors import InputError
+from tokenizer.readers.tables.texts import Rows
+from tokenizer.readers.timing import days_covered
+
+_PAIR = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/. ]+(?:\d{4}|\d\d)(?:$|,?[ tT]\d\d?:)"
+_MONTHS = "january february march april may june july august september october november december"
+_YEARS = range(1700, 2400)
+_SCHEMA = pl.Schema({"date": pl.String(), "first": pl.Datetime("us"), "last": pl.Datetime("us")})
+
+
+class DateReader:
+    """`written` has the text of each of the rows, in lower case."""
+
+    def __init__(self, written: pl.Series, rows: Rows) -> None:
+        self._written, self._rows, self._spelling = written, rows, rows.sheet.spelling
+
+    def read(self, dates: pl.Series) -> pl.DataFrame:
+        """The first and last day that each date covers; null if it is not one."""
+        return pl.DataFrame([(date, *self._covered(date)) for date in dates], schema=_SCHEMA, orient="row")
+
+    def _covered(self, date: str) -> tuple[datetime | None, datetime | None]:
+        try:
+            year, *rest = self._numbers(date)
+            return days_covered(year, *rest) if year in _YEARS else (None, None)
+        except (ValueError, IndexError, OverflowError):
+            return None, None
+
+    def _numbers(self, date: str) -> list[int]:
+        """Year, month and day, as far as they are given."""
+        bare = re.sub(r"(?<=\d)(st|nd|rd|th|\.0(?=-|$))|\bof\b", "", date)
+        parts = re.findall(r"\d+|[a-z]+|[^-/., ]", bare)
+        if len(parts) == 1 and len(bare) == 8:
+            parts = [bare[:4], bare[4:6], bare[6:]]
+        if len(parts) > 3 or re.fullmatch(r"\d+\.\d+", bare):
+            raise ValueError
+        if named := [at for at, part in enumerate(parts) if part.isalpha() and len(part) >= 3]:
+            name = parts.pop(named[0])
+            [month] = (number for number, full in enumerate(_MONTHS.split(), start=1) if full.startswith(name))
+            year, *day = parts if len(parts[0]) == 4 else parts[::-1]
+            return [self._year(year, date) if day else int(year), month, *map(int, day)]
+        if len(parts[0]) == 4:
+            return list(map(int, parts))
+        one, other, full_year = int(parts[0]), int(parts[1]), self._year(parts[2], date)
+        if not (0 < min(one, other) <= 12 and max(one, other) <= 31):
+            raise ValueError
+        return [full_year, other, one] if one == other or self._is_day_first else [full_year, one, other]
+
+    def _year(self, written: str, date: str) -> int:
+        if len(written) != 2:
+            return int(written)
+        if (latest := self._spelling.latest_year) is None:
+            raise InputError(
+                f"{self._rows.place_of(self._written.str.contains(date, literal=True))}, has a year of two digits; "
+                "set latest_year, the last year that a date can be in, in a file for --mapping."
+            )
+        return latest - (latest - int(written)) % 100
+
+    @cached_property
+    def _is_day_first(self) -> bool:
+        """By which of the two numbers is ever above 12 in this file."""
+        if self._spelling.date_order:
+            return self._spelling.date_order == "day-first"
+        columns = (self._written, *self._rows.all_cells.select(pl.col(pl.String)))
+        pairs = pl.concat([column.unique() for column in columns]).str.extract_groups(_PAIR).struct.unnest()
+        first, second = (numbers.cast(pl.Int64, strict=False).is_between(13, 31).any() for numbers in pairs)
+        if first == second:
+            where = self._rows.place_of(self._written.str.contains(r"\b\d\d?[-/. ]+\d\d?[-/. ]+\d\d"))
+            raise InputError(
+                f"{where}, has a date that could start with the day or the month; set date_order = "
+                '"day-first" or "month-first" in a file for --mapping.'
+            )
+        return bool(first)

@@ -1,0 +1,171 @@
+"""The mapping file, which says what each table's columns mean. `docs/mappings.md` is its manual."""
+
+import codecs
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from tokenizer.errors import InputError
+from tokenizer.readers.kinds import kind_named
+from tokenizer.toml_files import find_toml, read_toml
+
+SHIPPED = Path(__file__).parents[2] / "_mappings"
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Cell(_Section):
+    """The long form of a text: a `column`, perhaps cut by `pattern` and translated by `map`; or a `fixed` text."""
+
+    column: str | None = None
+    pattern: str | None = None
+    map: dict[str, str] | None = None
+    fixed: str | None = None
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if (self.column is None) == (self.fixed is None):
+            raise ValueError("needs either column or fixed")
+        try:
+            pl.Series(["x"]).str.extract(self.pattern or "")
+        except pl.exceptions.PolarsError:
+            raise ValueError("has a pattern that is not a regular expression") from None
+        return self
+
+
+# A plain string is a column, a `lookup(column).field`, or a "{template}" of those. Of a list, the first filled counts.
+Text = str | Cell | list[str | Cell]
+
+
+class Offset(_Section):
+    after: Text | None = None
+    by: Text
+    unit: Literal["seconds", "minutes", "hours", "days", "years"]
+
+
+Time = Text | Offset
+
+
+class Spelling(_Section):
+    """How files were saved. Whatever is not set is found out, or asked for."""
+
+    encoding: str = "utf-8-sig"
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    quotes: bool = True
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day-first", "month-first"] | None = None
+    latest_year: Annotated[int, Field(ge=1900, le=2300)] | None = None
+    keep_leading_zeros: bool | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("is not the name of an encoding, such as cp1252") from None
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+    def over(self, other: "Spelling") -> "Spelling":
+        stated = (part.model_dump(include=set(Spelling.model_fields), exclude_unset=True) for part in (other, self))
+        return Spelling.model_validate(next(stated) | next(stated))
+
+
+class Source(Spelling):
+    """Without `file`, any file that has the columns."""
+
+    file: str | None = None
+    only: dict[str, list[str]] = {}
+    unless: dict[str, list[str]] = {}
+
+
+class Lookup(Source):
+    key: str | list[str]
+    patient: str | None = None
+    fields: dict[str, Text] = {}
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key] if isinstance(self.key, str) else self.key
+
+
+class Measure(_Section):
+    """What one column of a wide table holds."""
+
+    code: str
+    display: str | None = None
+    unit: str | None = None
+
+
+class Table(Source):
+    patient: Text
+
+    sex: Text | None = None
+    birth: Time | None = None
+    age: Text | None = None
+    age_at: Time | None = None
+    death: Time | None = None
+    names: list[Text] = []
+    identifiers: list[Text] = []
+    contacts: list[Text] = []
+    addresses: list[Text] = []
+
+    # In these four a plain string is the text itself.
+    kind: Text | None = None
+    system: Text | None = None
+    category: Text | None = None
+    encounter_class: Text | None = Field(None, alias="class")
+
+    time: Time | None = None
+    clock: Text | None = None
+    end: Time | None = None
+    encounter: Text | None = None
+    code: Text | None = None
+    display: Text | None = None
+    value: Text | None = None
+    unit: Text | None = None
+    answer: Text | None = None
+    answer_display: Text | None = None
+    route: Text | None = None
+    columns: dict[str, Measure] = {}
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self.kind or self.code or self.columns)
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if isinstance(self.kind, str) and kind_named(self.kind) is None:
+            raise ValueError("has a kind that is not one, such as observation, condition, procedure or encounter")
+        if not self.has_events and not (self.sex or self.birth or self.age or self.death):
+            raise ValueError("needs code, columns or kind for events, or sex, birth, age or death")
+        return self
+
+
+class Mapping(Spelling):
+    """With `optional`, tables and columns may be absent. Without tables, the format is recognized as usual."""
+
+    format_version: Literal[1] = 1
+    name: str = "tables"
+    optional: bool = False
+    lookups: dict[str, Lookup] = {}
+    tables: list[Table] = []
+
+
+def read_mapping(name_or_file: str | PathLike[str]) -> Mapping:
+    path = find_toml(name_or_file, SHIPPED)
+    try:
+        return Mapping.model_validate(read_toml(path))
+    except ValidationError as error:
+        # A union gives one fault for each of its forms, and the most specific is the one to tell.
+        fault = min(error.errors(), key=lambda fault: (not fault["type"].startswith(("value", "extra")), fault["loc"]))
+        steps = (str(step + 1) if isinstance(step, int) else step for step in fault["loc"])
+        where = ".".join(step for step in steps if step.isalnum() or ("_" in step and "[" not in step))
+        message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        told = {"extra_forbidden": "is not a key of a mapping", "missing": "is missing"}.get(fault["type"], message)
+        raise InputError(f"{path}: {where.removesuffix('.str')} {told}; correct it.") from None

@@ -1,0 +1,36 @@
+"""Numbers as people write them."""
+
+import polars as pl
+
+from tokenizer.errors import InputError
+from tokenizer.readers.tables.texts import Rows
+
+_CLEAR_MAJORITY = 10
+
+
+def _read_as(texts: pl.Series, decimal: str) -> pl.Series:
+    groups = rf"[{',' if decimal == '.' else '.'}'\u2019\s]"
+    fits = texts.str.contains(rf"^[-+]?(?:[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|\d*)(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?$")
+    number = texts.str.replace_all(groups, "").str.replace(",", ".").cast(pl.Float64, strict=False)
+    return pl.select(pl.when(fits).then(number)).to_series()
+
+
+def read_numbers(texts: pl.Series, rows: Rows) -> pl.Series:
+    """Null for what is not a number. Whether 1,234 has a decimal comma is told by the rest of its column."""
+    texts = texts.str.replace("\u2212", "-")
+    if decimal := rows.sheet.spelling.decimal:
+        return _read_as(texts, decimal)
+    point, comma = _read_as(texts, "."), _read_as(texts, ",")
+    if (ambiguous := (point != comma).fill_null(False)).any():
+        points, commas = (
+            (one.is_not_null() & other.is_null()).sum() for one, other in ((point, comma), (comma, point))
+        )
+        if commas > _CLEAR_MAJORITY * points:
+            return comma.fill_null(point)
+        is_usual = not commas and rows.delimiter != ";" and not texts.filter(ambiguous).str.contains(",").any()
+        if points <= _CLEAR_MAJORITY * commas and not is_usual:
+            raise InputError(
+                f"{rows.place_of(ambiguous)}, has a number whose mark could be a decimal one or for thousands; set "
+                'decimal = "." or "," in a file for --mapping.'
+            )
+    return point.fill_null(comma)

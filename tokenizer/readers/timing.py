@@ -1,0 +1,54 @@
+"""Settles times from the same patient's other rows. Rows have an `offset` from UTC and the id of their `encounter`."""
+
+from calendar import monthrange
+from datetime import datetime
+
+import polars as pl
+
+from tokenizer.events import Kind, of_kind
+
+_TIME, _VISIT = pl.col("time"), ("subject_id", "encounter")
+
+
+def days_covered(year: int, month: int | None = None, day: int | None = None) -> tuple[datetime, datetime]:
+    """The first and the last day of a date that may be partial."""
+    first, last = (1, 12) if month is None else (month, month)
+    days = (1, monthrange(year, last)[1]) if day is None else (day, day)
+    return datetime(year, first, days[0]), datetime(year, last, days[1])
+
+
+def settle_times(rows: pl.DataFrame) -> pl.DataFrame:
+    return _ended_by_last_event(_in_utc(_dated_by_encounter(rows)))
+
+
+def _dated_by_encounter(rows: pl.DataFrame) -> pl.DataFrame:
+    """An event without a date, or with only that of its encounter's start, happens at that start."""
+    starts = rows.filter(of_kind(Kind.ENCOUNTER_START), _TIME.is_not_null()).sort("time", "offset")
+    starts = starts.unique(_VISIT, keep="first").select(*_VISIT, start="time", start_offset="offset")
+    vague = _TIME.is_null() | (pl.col("offset").is_null() & (pl.col("start").dt.truncate("1d") == _TIME))
+    moved = vague & pl.col("start").is_not_null() & ~of_kind(Kind.ENCOUNTER_END, Kind.BIRTH, Kind.DEATH)
+    return (
+        rows.join(starts, on=_VISIT, how="left")
+        .with_columns(
+            time=pl.when(moved).then("start").otherwise(_TIME),
+            offset=pl.when(moved).then("start_offset").otherwise("offset"),
+        )
+        .drop("start", "start_offset")
+    )
+
+
+def _in_utc(rows: pl.DataFrame) -> pl.DataFrame:
+    """A time without a zone takes that of the patient's latest time with one, or else counts as UTC."""
+    zoned = rows.select("subject_id", "time", "offset").drop_nulls()
+    if not zoned["offset"].cast(pl.Boolean).any():
+        return rows
+    latest = zoned.group_by("subject_id").agg(usual=pl.col("offset").filter(_TIME.max() == _TIME).max())
+    shift = pl.duration(seconds=pl.coalesce("offset", "usual", 0))
+    return rows.join(latest, on="subject_id", how="left").with_columns(time=_TIME - shift).drop("usual")
+
+
+def _ended_by_last_event(rows: pl.DataFrame) -> pl.DataFrame:
+    unfinished = of_kind(Kind.ENCOUNTER_END) & _TIME.is_null() & pl.col("encounter").is_not_null()
+    if not rows.select(unfinished.any()).item():
+        return rows
+    return rows.with_columns(time=pl.when(unfinished).then(_TIME.max().over(_VISIT)).otherwise(_TIME))

@@ -1,0 +1,53 @@
+"""What a reader left out, by reason, and where each reason first came up."""
+
+from collections import Counter
+
+import polars as pl
+
+# Beside a row while it is read: `source` is like "labs.csv, line", and `place` is the number that follows.
+ORIGIN = pl.Schema({"source": pl.String(), "place": pl.UInt32()})
+
+NO_PATIENT, UNKNOWN_PATIENT = "no reference to a patient", "patient is not in the extract"
+NO_CODE, NO_TIME, BAD_TIME = "no code", "no time", "unreadable time"
+NO_MEDICATION = "referenced medication is missing or has no code"
+BAD_ROW, BAD_KIND = "row whose cells do not match the header", "unknown kind of event"
+MISSHAPEN = "that does not follow R4"
+_UNREADABLE = (NO_PATIENT, UNKNOWN_PATIENT, NO_CODE, NO_TIME, BAD_TIME, NO_MEDICATION, BAD_ROW, BAD_KIND, MISSHAPEN)
+
+OTHER_FILE = "file of another type"
+FREE_TEXT = "result in free text, a date or a range (the event is kept)"
+COMPARATOR = "comparator of a result (the number is kept)"
+OTHER_CLASS = "encounter class that is not standard (read as ambulatory)"
+
+
+class Skipped(Counter[str]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[str, str] = {}
+
+    def note(self, reason: str, place: str | None, count: int = 1) -> None:
+        if count:
+            self[reason] += count
+            if place:
+                self.places.setdefault(reason, place)
+
+    def note_rows(self, reason: str, rows: pl.DataFrame) -> None:
+        self.note(reason, first_place(rows), rows.height)
+
+    def keep_where(self, rows: pl.DataFrame, condition: pl.Expr | pl.Series, reason: str) -> pl.DataFrame:
+        keep = rows.with_columns(keep=condition)["keep"].fill_null(False)
+        if keep.all():
+            return rows
+        self.note_rows(reason, rows.filter(~keep))
+        return rows.filter(keep)
+
+    def unreadable(self) -> dict[str, int]:
+        """The rows that were meant to be events, as against those that are left out on purpose."""
+        return {reason: count for reason, count in self.most_common() if reason.endswith(_UNREADABLE)}
+
+
+def first_place(rows: pl.DataFrame) -> str | None:
+    if "source" not in rows:
+        return None
+    first = rows.select(ORIGIN.names()).drop_nulls().bottom_k(1, by=ORIGIN.names())
+    return next((f"{source} {place}" for source, place in first.iter_rows()), None)
