@@ -30,7 +30,9 @@ def main(folder: Path) -> None:
         events = read_extract(Path(work)).events.height
         ratio = (time.perf_counter() - parsed) / (parsed - began)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"{size >> 20} MB, {events:,} events: {ratio:.1f} times orjson.loads ({parsed - began:.2f} s); peak {peak} MB")
+    print(
+        f"{size >> 20} MB, {events:,} events: {ratio:.1f} times orjson.loads ({parsed - began:.2f} s); peak {peak} MB"
+    )
 
 
 if __name__ == "__main__":

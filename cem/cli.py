@@ -67,7 +67,7 @@ def inspect(
     print("One patient, as the model would see them:", *found.timeline, sep="\n  ")
     if found.kept_share is not None:
         print(
-            f"At epsilon {found.epsilon:g} the vocabulary would keep about {found.kept_share:.0%} of the clinical events."
+            f"At epsilon {found.epsilon:g} the vocabulary would keep about {found.kept_share:.0%} of clinical events."
         )
     print(f"Fingerprint: {found.fingerprint}")
 

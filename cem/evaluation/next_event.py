@@ -64,7 +64,8 @@ def _scored_events(network: Network, training: Timelines, tested: Timelines) -> 
     ]
     for forecast in forecasts(network, tested):
         is_event = tested.token[forecast.rows] < grammar.end
-        rows, tokens, gap, quantile = (part[is_event] for part in forecast)
+        rows, tokens = forecast.rows[is_event], forecast.tokens[is_event]
+        gap, quantile = forecast.gap[is_event], forecast.quantile[is_event]
         truth, true_gap = grammar.rank[tested.token[rows]], np.where(gaps[rows] > 0, gaps[rows], np.nan)
         columns = {"patient": patient[rows], "kind": grammar.kind[tested.token[rows]], "after_gap": gaps[rows] > 0}
         for name, chances in {"model": by_code(tokens, grammar.rank), **baselines.chances(rows)}.items():
@@ -77,8 +78,8 @@ def _scored_events(network: Network, training: Timelines, tested: Timelines) -> 
             }
         for name, guess in {"model": gap, "median": usual_gap}.items():
             columns[f"time {name}"] = np.abs(np.log2(guess / true_gap))
-        for name, guess in {"model": quantile, "last value": last[rows], "median": 0.5}.items():
-            columns[f"value {name}"] = 100 * np.abs(guess - tested.quantile[rows])
+        for name, level in {"model": quantile, "last value": last[rows], "median": 0.5}.items():
+            columns[f"value {name}"] = 100 * np.abs(level - tested.quantile[rows])
         parts.append(pl.DataFrame(columns, nan_to_null=True))
     kinds = pl.col("kind").replace_strict(
         range(len(KINDS)), [kind.value for kind in KINDS], return_dtype=SCHEMA["kind"]

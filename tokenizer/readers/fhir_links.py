@@ -1,6 +1,7 @@
 """Settles who and what FHIR references mean, once every file has been read."""
 
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -22,6 +23,7 @@ def key_of(reference: Json | None, ids_by_url: dict[str, str]) -> str | None:
     return next(iter(_keys_of_identifier(reference.get("identifier") or {})), None)
 
 
+@lru_cache(maxsize=4096)
 def id_in(address: str) -> str:
     if "?" in address:
         return _SEARCH + parse_qs(address.partition("?")[2]).get("identifier", [""])[0].removeprefix("|")

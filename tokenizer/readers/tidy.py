@@ -108,6 +108,11 @@ def _one_of_each_fact(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
 
 def _within_life(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     time = pl.col("time")
+    # East of Greenwich a newborn's first hours lie before the date of birth in UTC.
+    dawn = pl.when(of_kind(Kind.BIRTH)).then(time).min().over("subject_id") - pl.duration(hours=14)
+    rows = rows.with_columns(plausible=pl.when(time >= dawn).then(time))
+    earliest = pl.col("plausible").min().over("subject_id")
+    rows = rows.with_columns(time=pl.when(of_kind(Kind.BIRTH)).then(earliest).otherwise(time)).drop("plausible")
     born, died = (pl.when(of_kind(kind)).then(time).min().over("subject_id") for kind in (Kind.BIRTH, Kind.DEATH))
     rows = skipped.keep_where(rows, (time >= born).fill_null(True), "dated before birth")
     # A late end stays for now: `pair_encounters` moves it to the death if its encounter began in time.

@@ -38,12 +38,12 @@ def _dated_by_encounter(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _in_utc(rows: pl.DataFrame) -> pl.DataFrame:
-    """A time without a zone takes that of the patient's latest time with one, or else counts as UTC."""
+    """A time without a zone, but for a birth date, takes that of the patient's latest time with one, or else UTC."""
     zoned = rows.select("subject_id", "time", "offset").drop_nulls()
     if not zoned["offset"].cast(pl.Boolean).any():
         return rows
     latest = zoned.group_by("subject_id").agg(usual=pl.col("offset").filter(_TIME.max() == _TIME).max())
-    shift = pl.duration(seconds=pl.coalesce("offset", "usual", 0))
+    shift = pl.duration(seconds=pl.coalesce("offset", pl.when(~of_kind(Kind.BIRTH)).then("usual"), 0))
     return rows.join(latest, on="subject_id", how="left").with_columns(time=_TIME - shift).drop("usual")
 
 

@@ -145,3 +145,11 @@ def test_junk_in_one_patients_resource_never_crashes_or_changes_another_patient(
     holder[key] = data.draw(JUNK)
     events = read(patient(), observation(), json.loads(json.dumps(bundle))).events
     assert events.filter(subject_id="p1")["kind"].to_list() == ["sex", "birth", "observation"]
+
+
+def test_one_instant_in_two_zones_is_one_extract_and_a_newborn_loses_nothing(read):
+    east, west = (
+        read(patient(), observation(time)) for time in ("2020-01-01T13:30:00+05:30", "2020-01-01T03:00:00-05:00")
+    )
+    assert east.fingerprint() == west.fingerprint()
+    assert not read(patient(birthDate="2020-01-01"), observation("2020-01-01T02:00:00+09:00")).skipped

@@ -34,7 +34,7 @@ def test_a_list_reads_the_same_however_it_was_saved(read, text):
         ("itemid,label\n1,a", "columns code and kind"),
         ("code,kind\nX,fruit", "line 2, has an unknown kind"),
         ("code,kind,low,high\nX,lab,5,1", "line 2, has no usable range"),
-        ("code;kind;low;high\nX;lab;0;1,234", "decimal comma or a thousands separator"),
+        ("code;kind;low;high\nX;lab;0;1,234", "decimal mark or a thousands separator"),
         ("code,kind,display\nX,lab,Sodium, whole blood", "more cells than the header"),
         ("code,kind", "lists 0 codes"),
     ],

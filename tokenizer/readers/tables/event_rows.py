@@ -23,7 +23,7 @@ from tokenizer.units import is_ucum, respell_unit
 
 _BLANKS = ["NA", "N/A", "n/a", "-", ".", "?", "___"]
 _NO = ["0", "no", "n", "false", "f", "none"]
-_RESULT = rf"^(?P<comparator>{COMPARATOR})?\s*(?P<number>.*?\d\.?)\s*(?P<unit>[%°µμ\p{{L}}][^\d]\S*|[%\p{{L}}])?$"
+_RESULT = rf"^(?P<comparator>{COMPARATOR})?\s*(?P<number>.*?\d[.-]?)\s*(?P<unit>[%°\p{{L}}](?:[^-+\d]\S*)?)?$"
 
 
 def event_rows(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFrame]:

@@ -36,7 +36,7 @@ def fields_of(name: str, mapping: Mapping) -> dict[str, Time]:
 
 def columns_of_lookup(name: str, mapping: Mapping) -> dict[str, str]:
     lookup = mapping.lookups[name]
-    return columns_in(lookup.key, lookup.patient, *lookup.only, *lookup.unless, *fields_of(name, mapping).values())
+    return columns_in(*lookup.keys, lookup.patient, *lookup.only, *lookup.unless, *fields_of(name, mapping).values())
 
 
 class Finder:

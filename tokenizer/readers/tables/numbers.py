@@ -17,7 +17,7 @@ def _read_as(texts: pl.Series, decimal: str) -> pl.Series:
 
 def read_numbers(texts: pl.Series, rows: Rows) -> pl.Series:
     """Null for what is not a number. Whether 1,234 has a decimal comma is told by the rest of its column."""
-    texts = texts.str.replace("\u2212", "-")
+    texts = texts.str.normalize("NFKC").str.replace("\u2212", "-").str.replace(r"^([\d.,]+)-$", "-$1")
     if decimal := rows.sheet.spelling.decimal:
         return _read_as(texts, decimal)
     point, comma = _read_as(texts, "."), _read_as(texts, ",")
@@ -29,8 +29,7 @@ def read_numbers(texts: pl.Series, rows: Rows) -> pl.Series:
             return comma.fill_null(point)
         is_usual = not commas and rows.delimiter != ";" and not texts.filter(ambiguous).str.contains(",").any()
         if points <= _CLEAR_MAJORITY * commas and not is_usual:
-            raise InputError(
-                f"{rows.place_of(ambiguous)}, has a number whose mark could be a decimal one or for thousands; set "
-                'decimal = "." or "," in a file for --mapping.'
-            )
+            remedy = rows.sheet.remedy("write numbers like 1234.5", 'decimal = "." or ","')
+            doubt = "a number that could have a decimal mark or a thousands separator"
+            raise InputError(f"{rows.place_of(ambiguous)}, has {doubt}; {remedy}.")
     return point.fill_null(comma)

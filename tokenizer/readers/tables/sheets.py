@@ -25,7 +25,7 @@ _NULLS = ["", "NULL", "null", "Null", "\\N", "#N/A", "NaN", "nan", "NaT", "<NA>"
 
 
 def plain(name: str) -> str:
-    """ "Patient ID", `patient_id` and `PatientId` are one name."""
+    """`Patient ID`, `patient_id` and `PatientId` are one name."""
     return "".join(char for char in name.casefold() if char.isalnum() or char == "%")
 
 
@@ -36,8 +36,8 @@ class Header(NamedTuple):
 
 
 class Sheet:
-    def __init__(self, file: File, spelling: Spelling) -> None:
-        self.file, self.spelling = file, spelling
+    def __init__(self, file: File, spelling: Spelling, *, takes_mapping: bool = True) -> None:
+        self.file, self.spelling, self._takes_mapping = file, spelling, takes_mapping
         self.is_parquet = file.ends_with(*PARQUET_ENDINGS)
         self.source = f"{file.name}, {'row' if self.is_parquet else 'line'}"
 
@@ -100,9 +100,9 @@ class Sheet:
 
     def _read_text(self, header: Header, places: dict[str, int], skipped: Skipped) -> pl.DataFrame:
         width, pick = len(header.names), itemgetter(*places.values(), -2, -1)
-        schema = pl.Schema({**dict.fromkeys(places, pl.String), PLACE: pl.UInt32(), "#extra": pl.Int32()})
+        schema = pl.Schema({**dict.fromkeys(places, pl.String()), PLACE: pl.UInt32(), "#extra": pl.Int32()})
         chunks, picked = [], []
-        for line, cells in self.lines(header):
+        for line, cells in self._lines(header):
             extra = len(cells) - width
             if any(cells[width:]) or (len(cells) == 1 < width):
                 skipped.note(BAD_ROW, f"{self.source} {line}")
@@ -121,16 +121,16 @@ class Sheet:
             rows = rows.filter(surplus <= 0)
         return rows.drop("#extra")
 
-    def lines(self, header: Header) -> Iterator[tuple[int, list[str]]]:
+    def _lines(self, header: Header) -> Iterator[tuple[int, list[str]]]:
         """The filled rows below the header, each with its first line."""
         csv.field_size_limit(MAX_LINE)
-        quoting, line = csv.QUOTE_MINIMAL if self.spelling.quotes else csv.QUOTE_NONE, header.line + 1
+        quote, line = '"' if self.spelling.quotes else None, header.line + 1
         with opened(self.file) as stream:
             lines = islice(
                 self._watched(io.TextIOWrapper(stream, self.spelling.encoding, newline="")), header.line, None
             )
             delimiter = header.delimiter or ","
-            reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+            reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True)
             try:
                 for cells in reader:
                     if cells != header.names and "".join(cells).strip():
@@ -139,10 +139,8 @@ class Sheet:
             except UnicodeError:
                 raise self._wrong_encoding() from None
             except csv.Error:
-                raise InputError(
-                    f"{self.source} {line}, has a quote that is not closed; correct it, or set quotes = false in a "
-                    "file for --mapping."
-                ) from None
+                remedy = self.remedy("correct it", "quotes = false")
+                raise InputError(f"{self.source} {line}, has a quote that is not closed; {remedy}.") from None
 
     def _watched(self, text: io.TextIOWrapper) -> Iterator[str]:
         line = ""
@@ -152,7 +150,8 @@ class Sheet:
 
     def _wrong_encoding(self) -> InputError:
         expected = self.spelling.encoding.removesuffix("-sig").upper()
-        return InputError(
-            f'{self.file.name} is not {expected} text; save it as UTF-8, or name its encoding, as in encoding = "cp1252"'
-            ' or "utf-16", in a file for --mapping.'
-        )
+        remedy = self.remedy("save it as UTF-8", 'its encoding, such as encoding = "cp1252" or "utf-16",')
+        return InputError(f"{self.file.name} is not {expected} text; {remedy}.")
+
+    def remedy(self, change: str, setting: str) -> str:
+        return f"{change}, or set {setting} in a file for --mapping" if self._takes_mapping else change

@@ -17,7 +17,7 @@ from tokenizer.readers.detect import read_extract
 OMOP = {
     "PERSON": "PERSON_ID,GENDER_CONCEPT_ID,YEAR_OF_BIRTH,MONTH_OF_BIRTH,PERSON_SOURCE_VALUE\n1,8532,1960,5,MRN00417\n"
     "2,0,1971,,\n",
-    "vocab": "concept_id\tconcept_name\tvocabulary_id\tconcept_code\n0\tNo matching concept\tNone\tNo matching concept\n"
+    "vocab": "concept_id\tconcept_name\tvocabulary_id\tconcept_code\n0\tNo match\tNone\tNo matching concept\n"
     "10\tCreatinine\tLOINC\t2160-0\n11\tmilligram per deciliter\tUCUM\tmg/dL\n12\tPositive\tSNOMED\t10828004\n"
     "13\tDiabetes\tICD10CM\tE11.9\n14\tFlu vaccine\tCVX\t140\n",
     "death": "person_id,death_date,death_datetime\n1,2021-01-05,2021-01-05 00:00:00\n",

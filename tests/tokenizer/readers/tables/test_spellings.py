@@ -38,6 +38,7 @@ def test_the_clean_table_is_read_as_written(read):
         CLEAN.replace("\n7", "\n7.0").replace("1234.25", '"1,234.25"'),
         CLEAN.replace("µg\n", "µg,\n").replace("/L\n", "/L,\n"),
         CLEAN.replace("1.5", '"1,500"').replace("1234.25", '"1234,250"'),
+        CLEAN.replace("1.5", "1.5E+00").replace("1234.25", "1.23425e3"),
         CLEAN.replace("1.5,µg", "1.5 µg,"),
         "patient_id,date,time,code,value,unit\n7,2020-03-04,8:05 AM,NA,1.5,µg\n12,2020-03-25,20:00,K,1234.25,mmol/L\n",
     ],
