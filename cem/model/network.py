@@ -127,8 +127,8 @@ class Network(nn.Module):
         self.code_out = _linear(width + PERSON_FEATURES, tokens, gain=1, pace=1)
         self.kind_out = _linear(width + CLOCK_FEATURES, kinds, gain=0.7, pace=1)
         self.kind_by_phase = _table(SITUATIONS * PHASES, kinds, gain=4, pace=6)
-        self.together = _linear(tracked, tracked, gain=3, pace=3)
-        self.history = _linear(tracked + measured, tracked, gain=1.2, pace=1)
+        self.together = _linear(tracked, tracked, gain=4, pace=5)
+        self.history = _linear(tracked + measured, tracked, gain=1.7, pace=1.5)
         self.spacing = _table(PHASES * PHASES, gain=4, pace=8)
         self.recency = _table(tracked * (NEVER + 1), gain=3, pace=2)
         self.ending = _linear(tracked + 2 * measured + FACT_FEATURES, 2, gain=14, pace=1)  # death, and the record's end
