@@ -17,4 +17,4 @@ class AuditedModel(Protocol):
         """Each prefix, followed by up to so many of the likeliest events."""
 
     def sample(self, count: int, random: np.random.Generator) -> Timelines:
-        """Patients as a cohort would get them."""
+        """Patients such as a cohort could get."""

@@ -36,7 +36,6 @@ def sample_timelines(
     network: Network, vocabulary: Vocabulary, *, count: int, max_events: int, random: np.random.Generator
 ) -> Iterator[Timelines]:
     """Calibrated patients. Which drafts are kept depends on the model alone, never on a real patient."""
-    mean, log_spread = network.value_shift.numpy()
     while count:
         size = min(_batch_size(network), DRAWS_PER_PATIENT * count + 20)
         drafts = draft_timelines(network, vocabulary, count=size, max_events=max_events, random=random)
@@ -46,8 +45,13 @@ def sample_timelines(
         )
         count -= len(kept)
         if len(kept):
-            scores = (ndtri(kept.quantile) - mean[kept.token]) / np.exp(log_spread[kept.token])
-            yield replace(kept, quantile=ndtr(np.clip(scores, -MAX_SCORE, MAX_SCORE)))
+            yield with_calibrated_values(network, kept)
+
+
+def with_calibrated_values(network: Network, drafts: Timelines) -> Timelines:
+    mean, log_spread = network.value_shift.numpy()
+    scores = (ndtri(drafts.quantile) - mean[drafts.token]) / np.exp(log_spread[drafts.token])
+    return replace(drafts, quantile=ndtr(np.clip(scores, -MAX_SCORE, MAX_SCORE)))
 
 
 def draft_timelines(

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cem.model.network import Network
-from cem.model.sampler import continue_timelines, sample_timelines
+from cem.model.sampler import continue_timelines, draft_timelines, with_calibrated_values
 from cem.training.batches import Batcher
 from cem.training.loss import surprises
 from tokenizer.codec import Timelines
@@ -34,7 +34,8 @@ class Scorer:
         return continue_timelines(self._network, prefixes, events, None)
 
     def sample(self, count: int, random: np.random.Generator) -> Timelines:
-        batches = sample_timelines(
+        """Every draft, also those that a cohort would pass over: any of them could be kept, and it is quicker."""
+        drafts = draft_timelines(
             self._network, self._vocabulary, count=count, max_events=self._longest_record, random=random
         )
-        return Timelines.joined(list(batches))
+        return with_calibrated_values(self._network, drafts)

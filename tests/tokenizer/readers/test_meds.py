@@ -67,3 +67,9 @@ def test_bytes_that_are_not_text_are_explained(tmp_path):
     pl.DataFrame({"subject_id": [1], "time": [None], "code": [b"\xff"]}).write_parquet(tmp_path / "events.parquet")
     with pytest.raises(InputError, match="not UTF-8"):
         read_extract(tmp_path)
+
+
+def test_a_null_code_is_counted_with_its_file_and_row(tmp_path):
+    extract = read_extract(write_meds(tmp_path, [(1, None, "GENDER//F", None), (1, 0, None, None), (1, 0, "X", None)]))
+    assert extract.skipped == {"no code": 1} and extract.skipped.places["no code"].endswith("0.parquet, row 2")
+    assert extract.events["code"].to_list() == ["GENDER//F", "X"]
