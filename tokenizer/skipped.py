@@ -12,7 +12,20 @@ NO_CODE, NO_TIME, BAD_TIME = "no code", "no time", "unreadable time"
 NO_MEDICATION = "referenced medication is missing or has no code"
 BAD_ROW, BAD_KIND = "row whose cells do not match the header", "unknown kind of event"
 MISSHAPEN = "that does not follow R4"
-_UNREADABLE = (NO_PATIENT, UNKNOWN_PATIENT, NO_CODE, NO_TIME, BAD_TIME, NO_MEDICATION, BAD_ROW, BAD_KIND, MISSHAPEN)
+BEFORE_BIRTH, AFTER_DEATH = "dated before birth", "dated after death"
+_UNREADABLE = (
+    BEFORE_BIRTH,
+    AFTER_DEATH,
+    NO_PATIENT,
+    UNKNOWN_PATIENT,
+    NO_CODE,
+    NO_TIME,
+    BAD_TIME,
+    NO_MEDICATION,
+    BAD_ROW,
+    BAD_KIND,
+    MISSHAPEN,
+)
 
 OTHER_FILE = "file of another type"
 FREE_TEXT = "result in free text, a date or a range (the event is kept)"

@@ -1,5 +1,6 @@
 """Recognizes an extract's format from its content, and hands it to the reader for it."""
 
+import re
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -13,12 +14,13 @@ from tokenizer.readers.meds import read_meds
 from tokenizer.readers.tables.finding import Finder, MissingColumnError
 from tokenizer.readers.tables.mapping import Mapping, read_mapping
 from tokenizer.readers.tables.reader import read_tables
-from tokenizer.readers.tables.sheets import PARQUET_ENDINGS, TEXT_ENDINGS, Sheet
+from tokenizer.readers.tables.sheets import PARQUET_ENDINGS, TEXT_ENDINGS, Sheet, plain
 from tokenizer.readers.tables.starter import starter_mapping
 from tokenizer.skipped import OTHER_FILE, Skipped
 
 _FORMATS = "FHIR, MEDS, or tables in CSV or Parquet"
-_RECOGNIZED = ("omop", "synthea", "mimic-iv", "events")  # each by its first table
+_RECOGNIZED = ("omop", "synthea", "mimic-iv", "events")
+_NOT_IN_MEDS = {"value", "valuenum", "result", "dose", "system", "codesystem", "sex", "gender", "birthdate", "display"}
 
 
 def read_extract(path: Path, mapping: str | PathLike[str] | None = None) -> Extract:
@@ -33,7 +35,7 @@ def read_extract(path: Path, mapping: str | PathLike[str] | None = None) -> Extr
         if _is_meds(parquet, stated):
             described = [file for file in files if file.inside.parts[-2:] == ("metadata", "dataset.json")]
             return read_meds(path, parquet, _all_but(parquet + described, files))
-        named = {file for file in files if file.ends_with(*JSON_ENDINGS)}
+        named = {file for file in files if file.ends_with(*JSON_ENDINGS) and not _is_log(file)}
         unnamed = {file for file in files if file not in named and holds_fhir(file)}
         json = sorted(named | unnamed)
         if unnamed or any(map(holds_fhir, json)):
@@ -65,19 +67,30 @@ def _is_meds(parquet: list[File], spelling: Mapping) -> bool:
         for file in parquet
     ):
         return True
-    names = {name for file in parquet[:1] for name in Sheet(file, spelling).header(()).names}
-    return {"subject_id", "code"} <= names and "value" not in names
+    names = {name for file in parquet[:1] for name in Sheet(file, spelling).header([]).names}
+    return {"subject_id", "code"} <= names and _NOT_IN_MEDS.isdisjoint(map(plain, names))
 
 
 def _recognize(tables: list[File], stated: Mapping) -> Mapping | None:
+    """By its first table, and by one of events, since many a table of patients has the same columns."""
+    without_events = []
     for shipped in map(read_mapping, _RECOGNIZED):
         mapping = shipped.model_copy(update=stated.over(shipped).model_dump(exclude_unset=True))
+        finder = Finder(tables, mapping)
         with suppress(MissingColumnError):
-            if Finder(tables, mapping).table(mapping.tables[0]):
-                return mapping
-    return None
+            if finder.table(mapping.tables[0]):
+                without_events.append(mapping)
+        if mapping in without_events and any(finder.table(table) for table in mapping.tables if table.has_events):
+            return mapping
+    return without_events[0] if without_events and len(tables) == 1 else None
+
+
+def _is_log(file: File) -> bool:
+    return re.search(r"\b(log|error)s?\b", file.inside.name.lower().replace("_", " ")) is not None and not holds_fhir(
+        file
+    )
 
 
 def _has_tabs(sheet: Sheet) -> bool:
     """Tells a table that was saved as .txt from a licence."""
-    return sheet.header(()).delimiter in ("\t", "|")
+    return sheet.likely_header().delimiter in ("\t", "|")

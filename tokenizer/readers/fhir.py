@@ -13,9 +13,9 @@ from tokenizer.events import BIRTH_CODE, DEATH_CODE, IDENTIFIER_SCHEMA, SEX_CODE
 from tokenizer.readers import fhir_fields as fields
 from tokenizer.readers.encounters import encounter_class
 from tokenizer.readers.fhir_fields import NO_VALUE, Json, LeftOut
-from tokenizer.readers.fhir_links import Links, id_in, key_of
-from tokenizer.readers.fhir_medications import Medications
-from tokenizer.readers.fhir_rows import RowStore
+from tokenizer.readers.fhir_links import Links, id_in, key_of, patient_key
+from tokenizer.readers.fhir_medications import Medications, Owners
+from tokenizer.readers.fhir_rows import RowStore, version_in
 from tokenizer.readers.files import File
 from tokenizer.readers.json_files import json_documents
 from tokenizer.readers.tidy import tidy
@@ -30,12 +30,12 @@ def read_fhir(extract: Path, files: list[File], skipped: Skipped) -> Extract:
     reader = _Reader(skipped)
     for file in files:
         reader.read_file(file)
-    rows = reader.medications.resolve(reader.store.latest_rows(skipped), extract, skipped)
+    rows = reader.store.latest_rows(skipped)
     if rows.filter(of_kind(Kind.SEX)).is_empty():
         where = files[0].name if len(files) == 1 else f"{extract} ({files[0].inside} and {len(files) - 1} more files)"
         raise InputError(f"{where} holds no FHIR Patient; give FHIR R4 bundles or a bulk export with its Patient file.")
     people = reader.links.people(rows["subject_id"].unique(), extract)
-    rows = reader.links.resolve(rows, people)
+    rows = reader.medications.resolve(reader.links.resolve(rows, people), people, extract, skipped)
     known = pl.col("subject_id").is_in(rows.filter(of_kind(Kind.SEX))["subject_id"].implode())
     rows = settle_times(skipped.keep_where(rows, known, why.UNKNOWN_PATIENT))
     texts = [(people.get(subject, subject), kind, text) for subject, kind, text in reader.identifiers if text]
@@ -50,7 +50,7 @@ class _Reader:
         self._skipped = skipped
         self.store, self.medications, self.links = RowStore(), Medications(), Links()
         self.identifiers: list[tuple[str, str, str | None]] = []
-        self._owner: str | None = None  # the one patient of the bundle that is being read
+        self._owners: Owners = frozenset()  # of the bundle that is being read
         self._ids_by_url: dict[str, str] = {}
 
     def read_file(self, file: File) -> None:
@@ -77,10 +77,10 @@ class _Reader:
             elif name == "Bundle":
                 self._bundle(resource)
             elif name == "Patient":
-                self._patient(resource, _own_id(resource, url))
+                self._patient(resource, url)
             elif name == "Medication":
                 drug = fields.concept(resource.get("code"), Kind.MEDICATION_ORDER)
-                self.medications.add(self._owner, _own_id(resource, url), drug)
+                self.medications.add(self._owners, _own_id(resource, url), version_in(resource.get("meta") or {}), drug)
                 self._note("Medication (it names the drug of other resources)")
             elif name == "Person":
                 self.links.add_person(resource, self._ids_by_url)
@@ -97,33 +97,37 @@ class _Reader:
 
     def _bundle(self, bundle: Json) -> None:
         entries = [entry if isinstance(entry, dict) else {} for entry in bundle.get("entry") or ()]
-        outer, source = (self._owner, self._ids_by_url), f"{self.store.source} {self.store.place}, entry"
+        outer, source = (self._owners, self._ids_by_url), f"{self.store.source} {self.store.place}, entry"
         self._ids_by_url = _ids_by_url(entries)
-        self._owner = _sole_patient(entries, self._ids_by_url) or self._owner
+        self._owners = _subjects(entries, self._ids_by_url) or self._owners
         for self.store.place, entry in enumerate(entries, start=1):
             self.store.source = source
             self._read(entry.get("resource"), entry.get("fullUrl"))
-        self._owner, self._ids_by_url = outer
+        self._owners, self._ids_by_url = outer
 
-    def _patient(self, patient: Json, subject: str | None) -> None:
-        if subject is None:
+    def _patient(self, patient: Json, url: Any) -> None:
+        if (subject := _own_id(patient, url)) is None:
             raise LeftOut("Patient without an id")
         self.store.begin(subject, "Patient", patient)
         self.store.add(Kind.SEX, (SEX_CODES.get(str(patient.get("gender")).lower(), SEX_CODES["unknown"]), None))
+        self.links.add_patient(subject, patient, url, self._ids_by_url)
         for field, kind, code in (("birthDate", Kind.BIRTH, BIRTH_CODE), ("deceasedDateTime", Kind.DEATH, DEATH_CODE)):
             try:
                 if field in patient:
-                    self.store.add(kind, (code, None), fields.moment(patient[field], last_second=kind is Kind.DEATH))
+                    self.store.add(
+                        kind,
+                        (code, None),
+                        fields.moment(patient[field] and str(patient[field]), last_second=kind is Kind.DEATH),
+                    )
             except LeftOut as reason:
                 self._note(str(reason))
         if patient.get("deceasedBoolean") is True:
             self.store.add(Kind.DEATH, (DEATH_CODE, None))
-        self.links.add_patient(subject, patient, self._ids_by_url)
         self.identifiers.append((subject, "identifier", subject))
         self.identifiers += [(subject, kind, fields.text(text)) for kind, text in fields.identifying_texts(patient)]
 
     def _event(self, name: str, layout: fields.Layout | None, resource: Json, url: Any) -> None:
-        subject = key_of(resource.get("subject") or resource.get("patient"), self._ids_by_url)
+        subject = patient_key(resource.get("subject") or resource.get("patient"), self._ids_by_url)
         if not subject:
             raise LeftOut(why.NO_PATIENT)
         self.store.begin(subject, name, resource)
@@ -187,13 +191,12 @@ def _ids_by_url(entries: list[Json]) -> dict[str, str]:
     }
 
 
-def _sole_patient(entries: list[Json], ids_by_url: dict[str, str]) -> str | None:
+def _subjects(entries: list[Json], ids_by_url: dict[str, str]) -> Owners:
     patients = set()
     for entry in entries:
         with suppress(*_MISSHAPEN):
             if (resource := entry["resource"])["resourceType"] == "Patient":
                 patients.add(_own_id(resource, entry.get("fullUrl")))
             else:
-                patients.add(key_of(resource.get("subject") or resource.get("patient"), ids_by_url))
-    patients.discard(None)
-    return patients.pop() if len(patients) == 1 else None
+                patients.add(patient_key(resource.get("subject") or resource.get("patient"), ids_by_url))
+    return frozenset(filter(None, patients))

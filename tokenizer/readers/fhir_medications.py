@@ -16,21 +16,38 @@ from tokenizer.skipped import NO_MEDICATION, Skipped
 _SCHEMA = dict.fromkeys(("subject_id", "medication", "code", "display"), pl.String)
 
 
+Owners = frozenset[str]  # the subjects of a bundle
+
+
 class Medications:
     def __init__(self) -> None:
-        self._found: dict[tuple[str | None, str], set[Concept]] = defaultdict(set)
+        self._found: dict[tuple[Owners, str], set[tuple[int, Concept]]] = defaultdict(set)
 
-    def add(self, owner: str | None, medication_id: str | None, concept: Concept) -> None:
+    def add(self, owners: Owners, medication_id: str | None, version: int, concept: Concept) -> None:
         if medication_id and concept[0]:
-            self._found[owner, medication_id].add(concept)
+            self._found[owners, medication_id].add((version, concept))
 
-    def resolve(self, rows: pl.DataFrame, extract: Path, skipped: Skipped) -> pl.DataFrame:
-        if any(len({code for code, _ in concepts}) > 1 for concepts in self._found.values()):
-            raise InputError(f"{extract} has different Medication resources under one id; give each an id of its own.")
-        entries = [(*key, *min(concepts, key=str)) for key, concepts in self._found.items()]
-        table, is_shared = pl.DataFrame(entries, schema=_SCHEMA, orient="row"), pl.col("subject_id").is_null()
+    def resolve(self, rows: pl.DataFrame, people: dict[str, str], extract: Path, skipped: Skipped) -> pl.DataFrame:
+        table, is_shared = (
+            pl.DataFrame(self._entries(people, extract), _SCHEMA, orient="row"),
+            pl.col("subject_id").is_null(),
+        )
         for own, key in ((is_shared, ["medication"]), (~is_shared, ["subject_id", "medication"])):
             if not (found := table.filter(own).select(*key, "code", "display")).is_empty():
                 rows = rows.update(found, on=key, include_nulls=True)
         resolved = pl.col("medication").is_null() | pl.col("code").is_not_null()
         return skipped.keep_where(rows, resolved, NO_MEDICATION)
+
+    def _entries(self, people: dict[str, str], extract: Path) -> list[tuple[str | None, ...]]:
+        by_person: dict[tuple[str | None, str], set[tuple[int, Concept]]] = defaultdict(set)
+        for (owners, medication_id), versions in self._found.items():
+            persons = {people.get(owner, owner) for owner in owners}
+            by_person[persons.pop() if len(persons) == 1 else None, medication_id] |= versions
+        entries = []
+        for key, versions in by_person.items():
+            latest = max(version for version, _ in versions)
+            concepts = [concept for version, concept in versions if version == latest]
+            if len({code for code, _ in concepts}) > 1:
+                raise InputError(f"{extract} has different Medication resources under one id; give each its own.")
+            entries.append((*key, *min(concepts, key=str)))
+        return entries

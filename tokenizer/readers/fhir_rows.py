@@ -40,7 +40,7 @@ class RowStore:
     def begin(self, subject: str, resource_type: str, resource: Json) -> None:
         meta = resource.get("meta")
         if meta and ("lastUpdated" in meta or "versionId" in meta) and "id" in resource:
-            self._owner = subject, hash((resource_type, resource["id"])), _version(meta)
+            self._owner = subject, hash((resource_type, resource["id"])), version_in(meta)
         else:
             self._owner = subject, None, None
         if len(self._cells) >= _ROWS_PER_CHUNK * len(_SCHEMA):
@@ -78,7 +78,7 @@ class RowStore:
         self._cells = []
 
 
-def _version(meta: Json) -> int:
+def version_in(meta: Json) -> int:
     """By the time of the last update in milliseconds, then by number."""
     updated = number = 0
     with suppress(KeyError, TypeError, ValueError):

@@ -26,7 +26,10 @@ def read_meds(root: Path, files: list[File], skipped: Skipped) -> Extract:
     training_ids = _training_ids(root, rows, metadata.get("subject_splits.parquet"))
     rows = skipped.keep_where(rows, pl.col("code").is_not_null(), NO_CODE)
     rows = rows.join(_descriptions(metadata.get("codes.parquet")), on="code", how="left")
-    events = tidy(_with_dated_deaths(_with_answers(_with_kinds(rows), skipped)), skipped)
+    rows = _with_kinds(rows)
+    is_read = pl.col("time").is_not_null() | of_kind(Kind.SEX, Kind.DEATH)
+    rows = skipped.keep_where(rows, is_read, "static fact other than sex")
+    events = tidy(_with_dated_deaths(_with_answers(rows, skipped)), skipped)
     if events.is_empty():
         raise InputError(f"{root} holds no events; check that the export finished.")
     identifiers = events.select(pl.col("subject_id").unique()).with_columns(

@@ -28,6 +28,7 @@ _PREFIXES = {
 }
 _KIND_BY_PREFIX = {prefix: kind for kind, prefixes in _PREFIXES.items() for prefix in prefixes}
 _SEXES = {spelling: code for name, code in SEX_CODES.items() for spelling in (name.upper(), name[0].upper())}
+_SEXES |= {"WOMAN": _SEXES["F"], "W": _SEXES["F"], "MAN": _SEXES["M"]}
 # SNOMED holds conditions and procedures alike, and only the description can tell them apart.
 _PROCEDURE_WORDS = re.compile(
     r"\((procedure|regime/therapy)\)|(ectomy|otomy|ostomy|plasty|scopy|graphy|therapy|centesis|dialysis)\b"
@@ -58,7 +59,7 @@ def with_meanings(rows: pl.DataFrame, *, has_value: pl.Expr) -> pl.DataFrame:
 
 
 def sex_code(written: str) -> str:
-    return _SEXES.get(written.upper(), SEX_CODES["unknown"])
+    return _SEXES.get(written.strip().upper(), SEX_CODES["unknown"])
 
 
 def interpret(written: str, description: str | None, has_value: bool) -> Meaning:

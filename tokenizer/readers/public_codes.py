@@ -39,7 +39,7 @@ def _table(path: Path) -> pl.DataFrame:
     if not path.is_file():
         raise InputError(f"{path} does not exist; give a CSV file of public codes.")
     sheet, skipped = Sheet(File(path, str(path), path), Spelling(), takes_mapping=False), Skipped()
-    header = sheet.header(_TEXTS)
+    header = sheet.header([["code"], ["kind"]])
     if not {"code", "kind"} <= set(map(plain, header.names)):
         raise InputError(f"{path} has no header with the columns code and kind; add them.")
     cells = sheet.read(header, (*_TEXTS, *_NUMBERS), skipped)

@@ -18,7 +18,8 @@ from tokenizer.events import (
     of_kind,
 )
 from tokenizer.readers.encounters import pair_encounters
-from tokenizer.skipped import NO_CODE, NO_TIME, ORIGIN, Skipped, first_place
+from tokenizer.readers.timing import is_placeholder
+from tokenizer.skipped import AFTER_DEATH, BAD_TIME, BEFORE_BIRTH, NO_CODE, NO_TIME, ORIGIN, Skipped, first_place
 from tokenizer.systems import respell
 from tokenizer.units import respell_unit
 
@@ -38,6 +39,7 @@ def tidy(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     rows = _clean_fields(conform(rows).hstack([rows[name] for name in ORIGIN if name in rows]), skipped)
     rows = skipped.keep_where(rows, pl.col("code").is_not_null(), NO_CODE)
     rows = skipped.keep_where(rows, pl.col("time").is_not_null() | of_kind(Kind.SEX, Kind.DEATH), NO_TIME)
+    rows = skipped.keep_where(rows, ~is_placeholder(pl.col("time")), BAD_TIME)
     rows = _within_life(_one_of_each_fact(rows, skipped), skipped)
     clinical = in_order(rows.filter(of_kind(*CLINICAL_KINDS)))
     clinical = skipped.keep_where(
@@ -114,7 +116,7 @@ def _within_life(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     earliest = pl.col("plausible").min().over("subject_id")
     rows = rows.with_columns(time=pl.when(of_kind(Kind.BIRTH)).then(earliest).otherwise(time)).drop("plausible")
     born, died = (pl.when(of_kind(kind)).then(time).min().over("subject_id") for kind in (Kind.BIRTH, Kind.DEATH))
-    rows = skipped.keep_where(rows, (time >= born).fill_null(True), "dated before birth")
+    rows = skipped.keep_where(rows, (time >= born).fill_null(True), BEFORE_BIRTH)
     # A late end stays for now: `pair_encounters` moves it to the death if its encounter began in time.
     in_time = (time <= died).fill_null(True) | of_kind(Kind.ENCOUNTER_END)
-    return skipped.keep_where(rows, in_time, "dated after death")
+    return skipped.keep_where(rows, in_time, AFTER_DEATH)

@@ -7,7 +7,13 @@ import polars as pl
 
 from tokenizer.events import Kind, of_kind
 
+YEARS = range(1700, 2400)
 _TIME, _VISIT = pl.col("time"), ("subject_id", "encounter")
+
+
+def is_placeholder(time: pl.Expr) -> pl.Expr:
+    """Such as 9999-12-31 for "not yet". The range leaves room for dates that were shifted to hide them."""
+    return ~time.is_between(datetime(YEARS.start, 1, 1), datetime(YEARS.stop, 1, 1)).fill_null(True)
 
 
 def days_covered(year: int, month: int | None = None, day: int | None = None) -> tuple[datetime, datetime]:
@@ -48,7 +54,13 @@ def _in_utc(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ended_by_last_event(rows: pl.DataFrame) -> pl.DataFrame:
-    unfinished = of_kind(Kind.ENCOUNTER_END) & _TIME.is_null() & pl.col("encounter").is_not_null()
-    if not rows.select(unfinished.any()).item():
-        return rows
-    return rows.with_columns(time=pl.when(unfinished).then(_TIME.max().over(_VISIT)).otherwise(_TIME))
+    """For an encounter that has no end, or one that cannot be true."""
+    is_end, time = of_kind(Kind.ENCOUNTER_END), pl.when(~is_placeholder(_TIME)).then(_TIME)
+    visits = (
+        rows.drop_nulls("encounter")
+        .group_by(_VISIT)
+        .agg(began=time.filter(of_kind(Kind.ENCOUNTER_START)).min(), latest=time.filter(~is_end).max())
+    )
+    unfinished = is_end & pl.col("began").is_not_null() & (time < pl.col("began")).fill_null(True)
+    rows = rows.join(visits, on=_VISIT, how="left")
+    return rows.with_columns(time=pl.when(unfinished).then("latest").otherwise(_TIME)).drop("began", "latest")

@@ -153,3 +153,37 @@ def test_one_instant_in_two_zones_is_one_extract_and_a_newborn_loses_nothing(rea
     )
     assert east.fingerprint() == west.fingerprint()
     assert not read(patient(birthDate="2020-01-01"), observation("2020-01-01T02:00:00+09:00")).skipped
+
+
+def bundle(*resources, url=None):
+    return {
+        "resourceType": "Bundle",
+        "entry": [{"fullUrl": url, "resource": resources[0]}, *({"resource": r} for r in resources[1:])],
+    }
+
+
+def test_links_hold_across_bundles_and_past_a_bad_date(read):
+    people = [bundle(patient("b"), url="urn:uuid:0"), patient("c", link=link("urn:uuid:0"), birthDate=1954)]
+    people += [patient("d", link=link("Patient?_id=b")), *(patient(n, link=link("Patient?name=x")) for n in "ef")]
+    extract = read(*people, observation(subject={"reference": "Device/b"}))
+    assert rows(extract, "sex", "subject_id") == [("b",), ("e",), ("f",)] and not rows(extract, "observation", "code")
+
+
+def test_a_medication_in_the_bundle_of_one_linked_person_is_theirs_alone(read):
+    def order(patient_id):
+        return about(
+            "MedicationRequest", patient_id, authoredOn="2020", medicationReference={"reference": "Medication/m"}
+        )
+
+    drug = {"resourceType": "Medication", "id": "m", "code": {"text": "drug of a"}}
+    extract = read(
+        bundle(patient("a", link=link("Patient/a2")), patient("a2"), order("a2"), drug), patient("b"), order("b")
+    )
+    assert rows(extract, "medication_order", "subject_id") == [("a",)]
+
+
+def test_placeholder_dates(read):
+    stay = about("Encounter", id="e", period={"start": "2021-03-02T09:00:00-05:00", "end": "9999-12-31"})
+    extract = read(patient(), stay, observation("0001-01-01T00:00:00+01:00"), observation("2024-01-01"))
+    assert rows(extract, "encounter_end", "time") == [(datetime(2021, 3, 2, 14),)]
+    assert extract.skipped.unreadable() == {"unreadable time": 1}

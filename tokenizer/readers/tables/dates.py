@@ -8,11 +8,10 @@ import polars as pl
 
 from tokenizer.errors import InputError
 from tokenizer.readers.tables.texts import Rows
-from tokenizer.readers.timing import days_covered
+from tokenizer.readers.timing import YEARS, days_covered
 
 _PAIR = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/. ]+(?:\d{4}|\d\d)(?:$|,?[ tT]\d\d?:)"
 _MONTHS = "january february march april may june july august september october november december"
-_YEARS = range(1700, 2400)
 _SCHEMA = pl.Schema({"date": pl.String(), "first": pl.Datetime("us"), "last": pl.Datetime("us")})
 
 
@@ -29,7 +28,7 @@ class DateReader:
     def _covered(self, date: str) -> tuple[datetime | None, datetime | None]:
         try:
             year, *rest = self._numbers(date)
-            return days_covered(year, *rest) if year in _YEARS else (None, None)
+            return days_covered(year, *rest) if year in YEARS else (None, None)
         except (ValueError, IndexError, OverflowError):
             return None, None
 
@@ -48,6 +47,10 @@ class DateReader:
             return [self._year(year, date) if day else int(year), month, *map(int, day)]
         if len(parts[0]) == 4:
             return list(map(int, parts))
+        if len(parts[2]) == 2 and self._spelling.date_order == "year-first":
+            return [self._year(parts[0], date), int(parts[1]), int(parts[2])]
+        if len(parts[2]) == 2 and "-" in bare and not self._spelling.date_order:
+            raise self._ambiguous()
         one, other, full_year = int(parts[0]), int(parts[1]), self._year(parts[2], date)
         if not (0 < min(one, other) <= 12 and max(one, other) <= 31):
             raise ValueError
@@ -66,15 +69,18 @@ class DateReader:
     @cached_property
     def _is_day_first(self) -> bool:
         """By which of the two numbers is ever above 12 in this file."""
-        if self._spelling.date_order:
+        if self._spelling.date_order in ("day-first", "month-first"):
             return self._spelling.date_order == "day-first"
         columns = (self._written, *self._rows.all_cells.select(pl.col(pl.String)))
         pairs = pl.concat([column.unique() for column in columns]).str.extract_groups(_PAIR).struct.unnest()
         first, second = (numbers.cast(pl.Int64, strict=False).is_between(13, 31).any() for numbers in pairs)
         if first == second:
-            where = self._rows.place_of(self._written.str.contains(r"\b\d\d?[-/. ]+\d\d?[-/. ]+\d\d"))
-            raise InputError(
-                f"{where}, has a date that could start with the day or the month; set date_order = "
-                '"day-first" or "month-first" in a file for --mapping.'
-            )
+            raise self._ambiguous()
         return bool(first)
+
+    def _ambiguous(self) -> InputError:
+        where = self._rows.place_of(self._written.str.contains(r"(?:^|\D)\d\d?[-/., ]+\d\d?[-/., ]+\d"))
+        return InputError(
+            f"{where}, has a date whose order is in doubt; set date_order = "
+            '"day-first", "month-first" or "year-first" in a file for --mapping.'
+        )

@@ -27,8 +27,14 @@ _RESULT = rf"^(?P<comparator>{COMPARATOR})?\s*(?P<number>.*?\d[.-]?)\s*(?P<unit>
 
 
 def event_rows(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFrame]:
+    times = read_times(table.time, rows, table.clock)
+    if times["is_bad"].any() and not times["time"].count():
+        raise InputError(
+            f"{rows.place_of(times['is_bad'])}, has a time that cannot be read, like all in its column; write times "
+            "like 2020-01-31 08:00, or map the column as an offset."
+        )
     if not table.columns:
-        yield from _long(table, rows, skipped)
+        yield from _long(table, rows, times, skipped)
         return
     is_valued = kind_named(table.kind) in VALUED_KINDS if isinstance(table.kind, str) else True
     unused = rows.fixed(None).is_null()
@@ -38,14 +44,14 @@ def event_rows(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFr
         unused &= ~filled
         stated = {name: Cell(fixed=text) for name, text in measure if text}
         own = table.model_copy(update={**stated, "value": column if is_valued else None})
-        yield from _long(own, rows.where(filled), skipped)
+        yield from _long(own, rows.where(filled), times.filter(filled), skipped)
     skipped.note_rows("row of a wide table with no result", rows.where(unused).origin())
 
 
-def _long(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFrame]:
+def _long(table: Table, rows: Rows, times: pl.DataFrame, skipped: Skipped) -> Iterator[pl.DataFrame]:
     stated = rows.word(table.kind)
     events = rows.origin().with_columns(
-        *read_times(table.time, rows, table.clock),
+        *times,
         *_results(table, rows),
         subject_id=rows.subjects,
         kind=map_distinct(stated, lambda word: (kind := kind_named(word)) and kind.value, pl.String),
@@ -56,11 +62,6 @@ def _long(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFrame]:
         stated_class=rows.word(table.encounter_class),
         end=read_times(table.end, rows).to_struct(),
     )
-    if events["is_bad"].any() and not events["time"].count():
-        raise InputError(
-            f"{rows.place_of(events['is_bad'])}, has a time that cannot be read, like all in its column; write times "
-            "like 2020-01-31 08:00, or map the column as an offset."
-        )
     events = skipped.keep_where(events, pl.col("kind").is_not_null() | stated.is_null(), why.BAD_KIND)
     events = skipped.keep_where(events, ~pl.col("is_bad"), why.BAD_TIME)
     is_encounter = of_kind(Kind.ENCOUNTER_START, Kind.ENCOUNTER_END).fill_null(False)
@@ -79,14 +80,17 @@ def _codes(systems: pl.Series, codes: pl.Series) -> pl.Series:
 def _results(table: Table, rows: Rows) -> pl.DataFrame:
     written = rows.text(table.value).replace(_BLANKS, None)
     comparator, digits, suffix = written.str.extract_groups(_RESULT).struct.unnest()
-    own_unit = map_distinct(suffix, lambda unit: unit if is_ucum(respell_unit(unit)) else None, pl.String)
+    unit = rows.text(table.unit).replace(_BLANKS, None)
+    is_flag = suffix.is_in(["H", "HH", "LL"]) | ((suffix == "L") & unit.is_not_null())  # high or low, not litres
+    suffix = pl.select(pl.when(~is_flag).then(suffix)).to_series()
+    own_unit = map_distinct(suffix, lambda text: text if is_ucum(respell_unit(text)) else None, pl.String)
     number = pl.when(suffix.is_null() | own_unit.is_not_null()).then(read_numbers(digits, rows))
     answer, route = rows.text(table.answer), rows.text(table.route)
     return pl.select(
         written=written,
         has_comparator=comparator.is_not_null(),
         numeric_value=number,
-        unit=own_unit.fill_null(rows.text(table.unit).replace(_BLANKS, None)),
+        unit=own_unit.fill_null(unit),
         answer=pl.when(number.is_null()).then(answer.fill_null(map_distinct(written, answer_in, pl.String))),
         answer_display=pl.when(number.is_null() & answer.is_not_null()).then(rows.text(table.answer_display)),
         route=route,
@@ -144,4 +148,6 @@ def _encounters(events: pl.DataFrame, skipped: Skipped, *, has_ends: bool) -> It
         starts = events.filter(of_kind(Kind.ENCOUNTER_START)).with_columns(
             pl.col("end").struct["last"], pl.col("end").struct["offset"], kind=pl.lit(Kind.ENCOUNTER_END)
         )
-        yield starts.with_columns(time=pl.when(began_on_a_date).then(end_of_day()).otherwise("last"))
+        yield starts.with_columns(
+            time=pl.when(began_on_a_date | (pl.col("last") < pl.col("time"))).then(end_of_day()).otherwise("last")
+        )

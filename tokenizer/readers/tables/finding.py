@@ -61,11 +61,11 @@ class Finder:
         for file in self._files:
             if source.file is None or _is_named(file, source.file):
                 sheet = self._sheets.setdefault((file, spelling), Sheet(file, spelling))
-                header = sheet.header(wanted)
+                header = sheet.header(needs)
                 lacking = [need for need in needs if need.keys().isdisjoint(map(plain, header.names))]
                 if not lacking:
                     matches.append(Match(sheet, header))
-                elif source.file is not None and any(header.names):
+                elif source.file is not None and header.line:
                     raise MissingColumnError(
                         f"{file.name} has no column {' or '.join(lacking[0].values())}; correct its header or the "
                         "mapping."

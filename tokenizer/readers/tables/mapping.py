@@ -39,7 +39,7 @@ class Cell(_Section):
 
 
 # A plain string is a column, a `lookup(column).field`, or a "{template}" of those. Of a list, the first filled counts.
-Text = str | Cell | list[str | Cell]
+Text = str | Cell | Annotated[list[str | Cell], Field(min_length=1)]
 
 
 class Offset(_Section):
@@ -57,8 +57,9 @@ class Spelling(_Section):
     encoding: str = "utf-8-sig"
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     quotes: bool = True
+    blanks: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["day-first", "month-first"] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
     latest_year: Annotated[int, Field(ge=1900, le=2300)] | None = None
     keep_leading_zeros: bool | None = None
 
@@ -66,8 +67,8 @@ class Spelling(_Section):
     @classmethod
     def _is_known(cls, name: str) -> str:
         try:
-            "".encode(name)
-        except LookupError:
+            b"ab".decode(name, errors="replace")
+        except (LookupError, UnicodeError):
             raise ValueError("is not the name of an encoding, such as cp1252") from None
         return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
@@ -85,7 +86,7 @@ class Source(Spelling):
 
 
 class Lookup(Source):
-    key: str | list[str]
+    key: str | Annotated[list[str], Field(min_length=1)]
     patient: str | None = None
     fields: dict[str, Text] = {}
 

@@ -27,7 +27,15 @@ def read_numbers(texts: pl.Series, rows: Rows) -> pl.Series:
         )
         if commas > _CLEAR_MAJORITY * points:
             return comma.fill_null(point)
-        is_usual = not commas and rows.delimiter != ";" and not texts.filter(ambiguous).str.contains(",").any()
+        elsewhere = any(
+            column.str.contains(r"^-?\d+,\d\d?$").any() for column in rows.all_cells.select(pl.col(pl.String))
+        )
+        is_usual = (
+            not commas
+            and not elsewhere
+            and rows.delimiter != ";"
+            and not texts.filter(ambiguous).str.contains(",").any()
+        )
         if points <= _CLEAR_MAJORITY * commas and not is_usual:
             remedy = rows.sheet.remedy("write numbers like 1234.5", 'decimal = "." or ","')
             doubt = "a number that could have a decimal mark or a thousands separator"

@@ -1,11 +1,12 @@
 """Whose a row is, and what it says about the patient rather than about an event."""
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
 
 from tokenizer.errors import InputError
-from tokenizer.events import BIRTH_CODE, DEATH_CODE, IDENTIFIER_SCHEMA, Kind, of_kind
+from tokenizer.events import BIRTH_CODE, DEATH_CODE, IDENTIFIER_SCHEMA, SEX_CODES, Kind, of_kind
 from tokenizer.grids import DAY, YEAR
 from tokenizer.readers.meds_codes import sex_code
 from tokenizer.readers.tables.mapping import Table, Text
@@ -14,12 +15,21 @@ from tokenizer.readers.tables.times import read_times
 from tokenizer.readers.tidy import map_distinct
 from tokenizer.skipped import BAD_TIME, Skipped
 
+_UUID = r"^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$"
+_AGE = re.compile(
+    r"[\[(>≥]?=? ?(\d{1,5}(?:\.\d+)?)(?: ?(?:-|to) ?(\d{1,3}))?[+)\]]? ?(?:([ymwd])(?:ear|r|o|onth|eek|k|ay)?s?)?"
+)
+_IN_A_YEAR = {"y": 1, "m": 12, "w": 52.18, "d": 365.25}
 _NOBODY = ["NA", "N/A", "n/a", "None", "-", ".", "?"]
 
 
 def read_subjects(patient: Text, rows: Rows) -> pl.Series:
     """A spreadsheet drops an id's leading zeros, and one person under two ids would be protected less."""
-    written = as_key(rows.text(patient)).replace(_NOBODY, None)
+    written = rows.text(patient).str.replace(r'^="(.*)"$', "$1").replace(_NOBODY, None)
+    text = pl.lit(written)
+    grouped, is_uuid = text.str.contains(r"^[1-9]\d{0,2}(,\d{3})+$"), text.str.contains(_UUID)
+    same = pl.when(grouped).then(text.str.replace_all(",", "")).when(is_uuid).then(text.str.to_lowercase())
+    written = as_key(pl.select(same.otherwise(text)).to_series())
     if (rounded := written.str.contains(r"^-?\d[.,]\d+[eE]\+\d+$")).any():
         raise InputError(f"{rows.place_of(rounded)}, has a patient id that was rounded; export the ids as text.")
     keep = rows.sheet.spelling.keep_leading_zeros
@@ -51,6 +61,8 @@ def fact_rows(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFra
     """An age is a birth whose `age` is still to be taken from its time."""
     people = rows.origin().with_columns(subject_id=rows.subjects)
     sexes = people.with_columns(kind=pl.lit(Kind.SEX), code=map_distinct(rows.text(table.sex), sex_code, pl.String))
+    is_odd = (pl.col("code") == SEX_CODES["unknown"]) & ~rows.text(table.sex).str.to_lowercase().str.starts_with("u")
+    skipped.note_rows("sex that is not understood (read as unknown)", sexes.filter(is_odd))
     yield sexes.drop_nulls("code").unique(["subject_id", "code"])
     for time, kind, code in ((table.birth, Kind.BIRTH, BIRTH_CODE), (table.death, Kind.DEATH, DEATH_CODE)):
         if time:
@@ -58,12 +70,22 @@ def fact_rows(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFra
             facts = skipped.keep_where(facts, ~pl.col("is_bad"), BAD_TIME).drop_nulls("time")
             yield facts.with_columns(time=end_of_day() if kind is Kind.DEATH else "time").unique(["subject_id", "time"])
     if table.age:
-        # A range such as "[70-80)" stands for its middle.
-        bounds = rows.text(table.age).str.replace_all(",", ".").str.extract_all(r"[0-9]{1,3}(?:\.[0-9]+)?")
+        written = rows.text(table.age).replace(_NOBODY, None)
         ages = people.hstack(read_times(table.age_at or table.time, rows)).with_columns(
-            kind=pl.lit(Kind.BIRTH), code=pl.lit(BIRTH_CODE), age=bounds.cast(pl.List(pl.Float64)).list.mean()
+            kind=pl.lit(Kind.BIRTH), code=pl.lit(BIRTH_CODE), age=map_distinct(written, _years, pl.Float64)
+        )
+        skipped.note_rows(
+            "unreadable age (the row is kept)", ages.filter(written.is_not_null(), pl.col("age").is_null())
         )
         yield ages.drop_nulls("age").sort("time", "age", nulls_last=True).unique("subject_id", keep="first")
+
+
+def _years(age: str) -> float | None:
+    """A range such as "[70-80)" stands for its middle."""
+    if not (found := _AGE.fullmatch(age.lower().replace(",", "."))):
+        return None
+    years = (float(found[1]) + float(found[2] or found[1])) / 2 / _IN_A_YEAR[found[3] or "y"]
+    return years if years < 400 else None  # some sources hide ages above 89 behind 300
 
 
 def end_of_day() -> pl.Expr:

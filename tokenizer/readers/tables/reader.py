@@ -1,6 +1,8 @@
 """Reads tables into the event table, as a mapping says."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +16,7 @@ from tokenizer.readers.tables.finding import Finder, Match, texts_of
 from tokenizer.readers.tables.lookups import check_references, read_dictionary
 from tokenizer.readers.tables.mapping import Mapping, Table
 from tokenizer.readers.tables.patients import fact_rows, identifying_texts, read_subjects, with_births_from_ages
-from tokenizer.readers.tables.sheets import Sheet
+from tokenizer.readers.tables.sheets import Sheet, plain
 from tokenizer.readers.tables.texts import Dictionary, Rows, columns_in
 from tokenizer.readers.tidy import tidy
 from tokenizer.readers.timing import settle_times
@@ -55,28 +57,56 @@ class _Reader:
     def __init__(self, dictionaries: dict[str, Dictionary], skipped: Skipped) -> None:
         self._dictionaries, self._skipped = dictionaries, skipped
         self._parts = [pl.DataFrame(schema=_ROW_SCHEMA)]
+        self._id_columns: dict[str, tuple[str, str]] = {}
         self._listed: list[pl.Series] = []  # the ids in tables of patients
         self.identifiers = [pl.DataFrame(schema=IDENTIFIER_SCHEMA)]
 
     def read(self, sheet: Sheet, uses: list[tuple[Table, Match]]) -> None:
-        tables, header = [table for table, _ in uses], uses[0][1].header
-        cells = sheet.read(header, columns_in(*(text for table in tables for text in texts_of(table))), self._skipped)
-        every = Rows(sheet, header.delimiter, cells, cells, self._dictionaries)
-        used = named = every.fixed(None).is_not_null()
+        header, skipped = uses[0][1].header, self._skipped
+        tables = [self._with_one_id(table, match) for table, match in uses]
+
+        def rows_of(table: Table, cells: pl.DataFrame) -> Rows:
+            rows = Rows(sheet, header.delimiter, cells, cells, self._dictionaries)
+            return replace(rows, subjects=read_subjects(table.patient, rows))
+
+        def sift(cells: pl.DataFrame) -> pl.DataFrame:
+            if not all(table.only or table.unless for table in tables):
+                return cells
+            chosen = reduce(or_, (rows_of(table, cells).chosen_by(table) for table in tables))
+            skipped.note_rows("row that the mapping leaves out", rows_of(tables[0], cells.filter(~chosen)).origin())
+            return cells.filter(chosen)
+
+        cells = sheet.read(header, columns_in(*(text for table in tables for text in texts_of(table))), skipped, sift)
+        has_events = any(table.has_events for table in tables)
         for table in tables:
-            rows = replace(every, subjects=(subjects := read_subjects(table.patient, every)))
-            chosen = rows.chosen_by(table)
-            used, named = used | chosen, named | subjects.is_not_null()
-            rows = rows.where(chosen & subjects.is_not_null())
+            rows = rows_of(table, cells)
+            assert rows.subjects is not None
+            if table is tables[0]:
+                skipped.note_rows(why.NO_PATIENT, rows.where(rows.subjects.is_null()).origin())
+            chosen = rows.chosen_by(table) & rows.subjects.is_not_null()
+            subjects, rows = rows.subjects.filter(chosen), rows.where(chosen)
             self.identifiers.append(identifying_texts(table, rows))
-            found = [*fact_rows(table, rows, self._skipped)]
+            self._parts += map(_conformed, fact_rows(table, rows, skipped))
             if table.has_events:
-                found += event_rows(table, rows, self._skipped)
-            elif (table.sex or table.birth or table.age) and not any(other.has_events for other in tables):
-                self._listed.append(subjects.filter(chosen).drop_nulls())
-            self._parts += map(_conformed, found)
-        self._skipped.note_rows(why.NO_PATIENT, every.where(~named).origin())
-        self._skipped.note_rows("row that the mapping leaves out", every.where(named & ~used).origin())
+                self._parts += map(_conformed, event_rows(table, rows, skipped))
+            elif not has_events and (table.sex or table.birth or table.age):
+                self._listed.append(subjects)
+                again = rows.where(~subjects.is_first_distinct()).origin()
+                skipped.note_rows("further row of one patient in a table of patients", again)
+
+    def _with_one_id(self, table: Table, match: Match) -> Table:
+        """Of a list of id columns, one serves every row and file. Two kinds of id would split a person."""
+        if not isinstance(table.patient, list):
+            return table
+        names = set(map(plain, match.header.names))
+        column = next(text for text in table.patient if not names.isdisjoint(columns_in(text)))
+        first, file = self._id_columns.setdefault(str(table.patient), (str(column), match.sheet.file.name))
+        if first != str(column):
+            raise InputError(
+                f"{file} has its patients in the column {first}, and {match.sheet.file.name} in {column}; give both "
+                "the same ids under one name."
+            )
+        return table.model_copy(update={"patient": column})
 
     def rows(self) -> pl.DataFrame:
         rows = pl.concat(self._parts)

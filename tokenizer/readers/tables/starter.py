@@ -27,7 +27,7 @@ def starter_mapping(files: list[File], spelling: Spelling) -> str:
 
 
 def _section(sheet: Sheet) -> Iterator[str]:
-    left = [name.strip() for name in sheet.header(()).names if name.strip()]
+    left = [name.strip() for name in sheet.likely_header().names if name.strip()]
     yield f"\n# Columns: {_quoted(left)}\n[[tables]]\nfile = {_quoted(sheet.file.inside.as_posix())}"
     guessed = {}
     for key, hints in _HINTS.items():

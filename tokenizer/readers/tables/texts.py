@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from tokenizer.errors import InputError
 from tokenizer.readers.tables.mapping import Cell, Offset, Source, Time
 from tokenizer.readers.tables.sheets import PLACE, Sheet, plain
 
@@ -46,7 +47,7 @@ def columns_in(*texts: Time | None) -> dict[str, str]:
 
 def as_key(texts: pl.Series) -> pl.Series:
     """A column of whole numbers with a gap in it is often saved with decimals."""
-    return texts.str.replace(r"^(-?\d+)[.,]0$", "$1")
+    return texts.str.replace(r"^(-?\d+)[.,](?:00?|0{4,})$", "$1")
 
 
 class Dictionary(NamedTuple):
@@ -124,5 +125,7 @@ class Rows:
         if self.subjects is not None:
             keys = keys.with_columns(self.subjects.alias("#patient"))
         on = [key for key in dictionary.keys if key in keys]
-        found = dictionary.rows.select(*on, reference.field).unique(on, keep="none")
+        found = dictionary.rows.select(*on, reference.field)
+        if on != dictionary.keys and found.select(on).is_duplicated().any():
+            raise InputError(f"Patients share a key of the lookup {reference.lookup}; take the patient from a column.")
         return keys.join(found, on=on, how="left", maintain_order="left")[reference.field]

@@ -36,14 +36,20 @@ def _written(time: Text | None, clock: Text | None, rows: Rows) -> pl.Series:
     def tidied(text: Text | None) -> pl.Expr:
         return pl.lit(rows.text(text).str.to_lowercase().str.replace_all(r"\s+", " ").replace(_BLANKS, None))
 
-    def is_clock(text: pl.Expr) -> pl.Expr:
-        return text.str.contains(f"^{_CLOCK}$")
+    def clock_in(text: pl.Expr) -> pl.Expr:
+        """Spreadsheets put a day in 1899 or 1900 before a bare time."""
+        bare = text.str.replace(r"^(?:1899-12-3[01]|1900-01-0[01])[ t]", "")
+        bare = bare.str.replace(r"^(\d\d)(\d\d)(\d\d)$", "$1:$2:$3").str.replace(r"^(\d\d?)\.?(\d\d)$", "$1:$2")
+        return pl.when(bare.str.contains(f"^{_CLOCK}$")).then(bare)
 
-    choices = (tidied(text) for text in (time if isinstance(time, list) else [time]))
-    day, hour = pl.coalesce(pl.when(~is_clock(text)).then(text) for text in choices), tidied(clock)
-    joined = day.str.replace(r"[ t]00:00(:00(\.0+)?)?$", "") + " " + hour
-    takes_clock = is_clock(hour) & (joined.str.count_matches(r"[ t]\d\d?:") == 1)
-    return pl.select(pl.when(takes_clock).then(joined).otherwise(day)).to_series()
+    choices = [tidied(text) for text in (time if isinstance(time, list) else [time])]
+    if clock is None or not rows.text(clock).count():
+        return pl.select(pl.coalesce(choices)).to_series()
+    hour = clock_in(tidied(clock))
+    day = pl.coalesce(pl.when(hour.is_null() | (text != tidied(clock))).then(text) for text in choices)
+    joined = day.str.replace(r"[ t](00:00(:00(\.0+)?)?z?|12:00(:00)? ?am)$", "") + " " + hour
+    takes_clock = joined.str.count_matches(r"[ t]\d\d?:") == 1
+    return pl.select(pl.coalesce(pl.when(takes_clock).then(joined), day, *choices)).to_series()
 
 
 def _stamps(written: pl.Series, rows: Rows) -> pl.DataFrame:

@@ -149,6 +149,7 @@ def test_a_table_of_events_may_hold_every_kind_and_shifted_dates(read):
         ("stay(stay)", "visit(stay)", r"define it under \[lookups.visit\]"),
         ("stay(stay)", "stay(stay, id)", "a column for each"),
         ("[lookups.stay]", 'encoding = "klingon"\n[lookups.stay]', "encoding is not the name of an encoding"),
+        ('"stay(stay).admitted"', "[]", r"tables\.1\.time"),
         ("[lookups.stay]", "[lookups", "is not TOML"),
     ],
 )
@@ -191,3 +192,31 @@ def test_mimics_diagnoses_agree_between_its_two_forms(public_data, tmp_path):
         for extract in (read_extract(public_data / "extracts" / "mimic-iv-demo-csv"), read_extract(tmp_path))
     )
     assert in_tables == in_fhir and in_tables.total() == 4506 and ("10035185", "ICD9CM/413.9") in in_tables
+
+
+@pytest.mark.parametrize("patient", ["subject_id", "person_id"])
+def test_events_beside_patients_are_not_taken_for_another_format(read, patient):
+    people = f"{patient},gender,year_of_birth,age\n1,Woman,,6 months\n2,M,,999\n"
+    extract = read(patients=people, events=f"{patient},time,code\n1,2020-07-02,X\n")
+    assert extract.format == "Table of events" and rows(extract, "sex", "code") == [("GENDER//F",), ("GENDER//M",)]
+    assert rows(extract, "birth", "time") == [(datetime(2020, 1, 1),)]
+    assert extract.skipped == {"unreadable age (the row is kept)": 1}
+
+
+def test_omop_as_r_writes_it(read):
+    extract = read(
+        person="person_id,gender_concept_id,year_of_birth,month_of_birth,day_of_birth\n1,8507,1950,NA,NA\n2,0,1960,0,0\n",
+        death="person_id,death_date\n1,NA\n",
+        visit="person_id,visit_start_date,visit_end_date\n1,2021-03-02 09:30,2021-03-01 10:00\n",
+        labs="person_id,measurement_date,measurement_source_value,value_as_number,value_source_value\n1,2024,T,NA,pos\n",
+    )
+    assert rows(extract, "birth", "time") == [(datetime(1950, 1, 1),), (datetime(1960, 1, 1),)]
+    assert rows(extract, "death", "time") == [(datetime(2024, 1, 1),)]
+    assert rows(extract, "encounter_end", "time") == [(datetime(2021, 3, 2, 9, 30),)]
+    assert rows(extract, "observation", "qualifier") == [("TEXT/positive",)]
+
+
+def test_the_starter_never_takes_a_patient_for_the_header(read):
+    with pytest.raises(UnknownTablesError) as refused:
+        read(odd=",No,Name,Seen\n0,417,Ada Quill,2021-03-02\n")
+    assert '["No", "Name", "Seen"]' in refused.value.starter and "Quill" not in refused.value.starter

@@ -153,3 +153,54 @@ def test_each_row_is_an_event_or_counted_with_its_line(read):
     }
     assert set(extract.skipped.values()) == {1} and extract.unreadable_share() == 5 / 9
     assert (datetime(2018, 8, 3, 20, 20, 52), None) in rows(extract, "observation", "time", "numeric_value")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("417", "417.00"), ("1417", '"1,417"'), ("417", '="0417"'), ("0a" * 4 + "-abcd" * 3 + "-" + "0f" * 6, None)],
+)
+def test_two_spellings_of_an_id_are_one_person(read, one, other):
+    files = {
+        name: f"{HEADER}{subject},2020-01-01,X,1,mg\n" for name, subject in (("a", one), ("b", other or one.upper()))
+    }
+    assert set(read(**files).events["subject_id"]) == {one}
+
+
+def test_one_kind_of_id_serves_every_row_and_file(read):
+    both = "patient_id,mrn,time,code\n2,77,2020-01-01,X\n,2,2020-01-02,X\n"
+    assert read(labs=both).skipped == {"no reference to a patient": 1}
+    with pytest.raises(InputError, match=r"patient_id, and .*meds\.csv in mrn"):
+        read(labs=both, meds="mrn,time,code\n77,2020-01-01,Y\n")
+
+
+def test_two_stray_quotes_never_swallow_other_patients(read):
+    notes = ['"stable', "", "", "height 5'11\""]
+    saved = "patient_id\ttime\tcode\tnote\n" + "".join(f"{n}\t2020-01-01\tX\t{note}\n" for n, note in enumerate(notes))
+    with pytest.raises(InputError, match="line 2, has a quote"):
+        read(events=saved)
+    assert read("quotes = false", events=saved).events["subject_id"].n_unique() == 4
+
+
+@pytest.mark.parametrize(
+    ("date", "clock"),
+    [
+        ("2021-03-22", "1930"),
+        ("2021-03-22", "19.30"),
+        ("2021-03-22T00:00:00Z", "193000"),
+        ("3/22/2021 12:00:00 AM", "1899-12-30 19:30:00"),
+        ("2021-01-01", "2021-03-22 19:30"),
+    ],
+)
+def test_a_clock_in_a_column_of_its_own(read, date, clock):
+    extract = read(events=f'patient_id,"date\n",time,code,value,unit\n1,{date},{clock},K,3.1 L,mmol/L\n')
+    assert rows(extract, "observation", "time", "numeric_value", "unit") == [
+        (datetime(2021, 3, 22, 19, 30), 3.1, "mmol/L")
+    ]
+
+
+def test_a_year_of_two_digits_may_come_first(read):
+    saved = f"{HEADER}1,21-03-02,X,1,mg\n"
+    with pytest.raises(InputError, match="year-first"):
+        read("latest_year = 2026", events=saved)
+    extract = read('latest_year = 2026\ndate_order = "year-first"', events=saved)
+    assert rows(extract, "observation", "time") == [(datetime(2021, 3, 2),)]
