@@ -1,5 +1,6 @@
 """Samples timelines in batches, with a key-value cache. Every draw is masked by the grammar."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -37,7 +38,7 @@ def sample_timelines(
 ) -> Iterator[Timelines]:
     """Calibrated patients. Which drafts are kept depends on the model alone, never on a real patient."""
     while count:
-        size = min(_batch_size(network), DRAWS_PER_PATIENT * count + 20)
+        size = min(_batch_size(network), DRAWS_PER_PATIENT * (count + 3 * math.isqrt(count)))  # a second batch is slow
         drafts = draft_timelines(network, vocabulary, count=size, max_events=max_events, random=random)
         odds = network.outline_odds.numpy()[outline_cells(drafts, network.featurizer.grammar)].sum(axis=1)
         kept = drafts.take(

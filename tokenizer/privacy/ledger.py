@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -35,6 +36,11 @@ def total_epsilon(ledger: Sequence[Mechanism], *, delta: float, error: float = 0
 
     Source: Gopi, Lee and Wutschitz, "Numerical Composition of Differential Privacy" (2021), as Opacus implements it.
     """
+    return _total_epsilon(tuple(ledger), delta, error)
+
+
+@lru_cache(maxsize=256)  # each check of the gate asks again, and it takes a second
+def _total_epsilon(ledger: tuple[Mechanism, ...], delta: float, error: float) -> float:
     from opacus.accountants import PRVAccountant  # imports torch, which checking a cohort has no use for
 
     remaining = delta - sum(mechanism.delta for mechanism in ledger)
