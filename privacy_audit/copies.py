@@ -16,7 +16,7 @@ from tokenizer.vocabulary import Floats
 
 _COMPARED = 62  # events of a chart; with sex and age, a machine word of edit distance
 _VALUE_BANDS = 4
-_MOST_SAMPLES, _MOST_EVENTS = 50_000, 600_000
+_MOST_SAMPLES, _MOST_EVENTS = 50_000, 450_000
 _CHUNK = 4000
 
 
@@ -35,8 +35,10 @@ def find_copies(model: AuditedModel, pool: Pool, claim: Claim, random: np.random
     # A sampler that replayed training charts at random would need this many draws to cover the guesses with room over.
     training = size / 2 / pool.share
     needed = -training * np.log1p(-min(0.9, 2.5 * ins / max(size, 1)))
-    affordable = min(_MOST_SAMPLES, _MOST_EVENTS * size / max(len(pool.charts.token), 1))
-    samples = _spelled(model.sample(max(100, int(min(needed, affordable))), random))
+    affordable = min(
+        _MOST_SAMPLES, _MOST_EVENTS * size / max(np.minimum(np.diff(pool.charts.offsets), _COMPARED).sum(), 1)
+    )
+    samples = _spelled(model.sample(max(100, int(min(needed, affordable))), _COMPARED, random))
 
     charts, nearest = _spelled(pool.charts), np.ones(size)
     for start in range(0, len(samples), _CHUNK):

@@ -16,5 +16,5 @@ class AuditedModel(Protocol):
     def continued(self, prefixes: Timelines, events: Ints) -> Timelines:
         """Each prefix, followed by up to so many of the likeliest events."""
 
-    def sample(self, count: int, random: np.random.Generator) -> Timelines:
-        """Patients such as a cohort could get."""
+    def sample(self, count: int, events: int, random: np.random.Generator) -> Timelines:
+        """Patients such as a cohort could get, each up to so many events."""

@@ -41,7 +41,7 @@ def attack(model: Model, folder: PrivateFolder) -> Findings:
 def case_of(model: Model, folder: PrivateFolder) -> Case:
     manifest, prepared, config = folder.manifest(), read_stored(folder.preparation, Preparation, REMEDY), model.config
     networks = (model.network(), untrained_network(model.vocabulary, config.shape).eval())
-    trained, untrained = (Scorer(network, model.vocabulary, config.longest_record) for network in networks)
+    trained, untrained = (Scorer(network, model.vocabulary) for network in networks)
     return Case(
         model=trained,
         untrained=untrained,

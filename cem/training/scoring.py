@@ -15,8 +15,8 @@ from tokenizer.vocabulary import Floats, Vocabulary
 class Scorer:
     """The audit's `AuditedModel`."""
 
-    def __init__(self, network: Network, vocabulary: Vocabulary, longest_record: int) -> None:
-        self._network, self._vocabulary, self._longest_record = network, vocabulary, longest_record
+    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+        self._network, self._vocabulary = network, vocabulary
 
     @torch.inference_mode()
     def surprises(self, timelines: Timelines) -> Floats:
@@ -33,9 +33,7 @@ class Scorer:
     def continued(self, prefixes: Timelines, events: Ints) -> Timelines:
         return continue_timelines(self._network, prefixes, events, None)
 
-    def sample(self, count: int, random: np.random.Generator) -> Timelines:
+    def sample(self, count: int, events: int, random: np.random.Generator) -> Timelines:
         """Every draft, also those that a cohort would pass over: any of them could be kept, and it is quicker."""
-        drafts = draft_timelines(
-            self._network, self._vocabulary, count=count, max_events=self._longest_record, random=random
-        )
+        drafts = draft_timelines(self._network, self._vocabulary, count=count, max_events=events, random=random)
         return with_calibrated_values(self._network, drafts)

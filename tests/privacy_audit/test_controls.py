@@ -100,7 +100,7 @@ class Leaky:
         sources = ((honest, at) if n is None else (self._training, n) for at, n in enumerate(self._known(prefixes)))
         return Timelines.joined([source.take(np.array([at])) for source, at in sources])
 
-    def _sample(self, count, random):
+    def _sample(self, count, events, random):
         return self._training.take(random.integers(len(self._training), size=count))
 
 
