@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokenizer.anatomy import PRESSURES
 from tokenizer.systems import split_code
 from tokenizer.units import is_ucum
 
@@ -9,8 +10,7 @@ Json = dict[str, Any]
 
 HL7 = "http://terminology.hl7.org/CodeSystem/"
 BLOOD_PRESSURE_PANEL = "LOINC/85354-9"
-SYSTOLIC = {f"LOINC/{code}" for code in ("8480-6", "76534-7", "76215-3")}
-DIASTOLIC = {f"LOINC/{code}" for code in ("8462-4", "76535-4", "76213-8")}
+SYSTOLIC, DIASTOLIC = set(PRESSURES), set(PRESSURES.values())
 
 # For extracts that state no category. Whatever is not listed counts as a laboratory result.
 _LOINC_BY_CATEGORY = {

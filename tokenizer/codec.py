@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tokenizer.anatomy import with_ordered_pressures
 from tokenizer.events import BIRTH_CODE, SCHEMA, SEX_CODES, Kind, conform, of_kind
 from tokenizer.grammar import Grammar, Ints
 from tokenizer.grids import DAY, OLDEST_AGE, YEAR, gap_bins
@@ -125,6 +126,7 @@ def decode(
         numeric_value=pl.Series(values[at], nan_to_null=True),
     )
     events = events.with_columns(unit=pl.when(pl.col("numeric_value").is_not_null()).then("unit"))
+    events = with_ordered_pressures(events, tokens)
     born = _times((first - timelines.age * YEAR) // DAY * DAY)
     sexes = pl.DataFrame([subjects, pl.Series("code", list(SEX_CODES.values()))[timelines.sex]])
     facts = [

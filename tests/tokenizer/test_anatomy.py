@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from builders import event, exact_vocabulary, table
+from builders import event, exact_vocabulary, lab, table
 
 from cem.model.network import Shape, untrained_network
 from cem.model.sampler import draft_timelines
-from tokenizer.anatomy import sex_of
+from tokenizer.anatomy import sex_of, with_ordered_pressures
 from tokenizer.events import Kind
 from tokenizer.vocabulary import Token
 
@@ -28,3 +28,16 @@ def test_even_an_untrained_model_gives_no_woman_a_prostate_diagnosis():
     drafts = draft_timelines(network, vocabulary, count=500, max_events=5, random=np.random.default_rng(0))
     prostate = drafts.token == [token.code for token in vocabulary.tokens].index("ICD9CM/600")
     assert set(drafts.sex[drafts.patient_of_row()[prostate]]) == {1}
+
+
+def test_a_diastolic_pressure_stays_under_its_systolic_one(vocabulary):
+    readings = [(0, 120, 80), (1, 99, 99), (2, 50, 90)]
+    pairs = [
+        lab(1, at, v, code, "mm[Hg]")
+        for at, *both in readings
+        for code, v in zip(("LOINC/8480-6", "LOINC/8462-4"), both, strict=True)
+    ]
+    [scale] = (token.scale for token in vocabulary.tokens if token.code == "LOINC/8462-4")
+    events = with_ordered_pressures(table(pairs), vocabulary.tokens)
+    assert events.filter(code="LOINC/8462-4")["numeric_value"].to_list() == [80, 66, np.ceil(scale.values[0])]
+    assert events.filter(code="LOINC/8480-6")["numeric_value"].to_list() == [120, 99, 50]
