@@ -78,7 +78,7 @@ def _scored_events(network: Network, training: Timelines, tested: Timelines) -> 
             }
         for name, guess in {"model": gap, "median": usual_gap}.items():
             columns[f"time {name}"] = np.abs(np.log2(guess / true_gap))
-        for name, level in {"model": quantile, "last value": last[rows], "median": 0.5}.items():
+        for name, level in {"model": quantile, "last value": last[rows], "median": np.full(len(rows), 0.5)}.items():
             columns[f"value {name}"] = 100 * np.abs(level - tested.quantile[rows])
         parts.append(pl.DataFrame(columns, nan_to_null=True))
     kinds = pl.col("kind").replace_strict(

@@ -43,7 +43,7 @@ class Medications:
         for (owners, medication_id), versions in self._found.items():
             persons = {people.get(owner, owner) for owner in owners}
             by_person[persons.pop() if len(persons) == 1 else None, medication_id] |= versions
-        entries = []
+        entries: list[tuple[str | None, ...]] = []
         for key, versions in by_person.items():
             latest = max(version for version, _ in versions)
             concepts = [concept for version, concept in versions if version == latest]
