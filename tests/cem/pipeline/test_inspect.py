@@ -7,14 +7,14 @@ from builders import read_charts
 @pytest.fixture
 def labs(tmp_path):
     """Everyone has the code ALL and one of their own. A fifth of the rows have no time."""
-    lines = [f"{n},2020-01-0{day},{code},1.5" for n in range(2000) for day, code in ((1, "ALL"), (3, f"OWN{n}"))]
-    (tmp_path / "labs.csv").write_text("\n".join(["patient_id,time,code,value", *lines, *["7,,ALL,1.5"] * 1000]))
+    lines = [f"{n},2020-01-0{day},{code},1.5" for n in range(400) for day, code in ((1, "ALL"), (3, f"OWN{n}"))]
+    (tmp_path / "labs.csv").write_text("\n".join(["patient_id,time,code,value", *lines, *["7,,ALL,1.5"] * 200]))
     return "labs.csv"
 
 
 def test_inspect_shows_places_a_timeline_and_a_forecast(cli, labs):
     text = cli("inspect", labs).out
-    assert "This output is private" in text and "1,000  no time (first: labs.csv, line 4002)" in text
+    assert "This output is private" in text and "200  no time (first: labs.csv, line 802)" in text
     assert "observation: ALL 1.5\n" in text and "2 days, 0:00:00  observation: OWN" in text and "too rare" in text
     assert "At epsilon 4 the vocabulary would keep about 50%" in text and "2020" not in text.split("Fingerprint")[0]
     assert json.loads(cli("inspect", labs, "--epsilon", 0.1, "--json").out)["kept_share"] == 0
@@ -29,7 +29,7 @@ def test_training_stops_at_many_unreadable_rows_unless_that_is_accepted(cli, lab
         '[[tables]]\npatient="patient_id"\ntime="time"\ncode="code"\nkind="procedure"'
     )
     done = cli("train", labs, "--config", "accept.toml", "--mapping", "mapping.toml")
-    assert done.status == 0 and "1,000 rows are unreadable" in done.err and cli("sample", "--n", 20).status == 0
+    assert done.status == 0 and "200 rows are unreadable" in done.err and cli("sample", "--n", 20).status == 0
     resources = [resource for chart in read_charts(tmp_path / "cem-cohort") for resource in chart]
     assert {r["code"]["text"] for r in resources if r["resourceType"] == "Procedure"} == {"ALL"}
 
