@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 from transformers import DynamicCache
@@ -20,7 +21,7 @@ from tokenizer.outlines import outline_cells
 from tokenizer.vocabulary import Floats, Vocabulary
 
 DRAWS_PER_PATIENT = 4  # on average, at most
-_LEAST_CHANCE = 1e-3  # of keeping a record, so that sampling ends whatever the weights
+_LEAST_SHARE = 0.5 / DRAWS_PER_PATIENT
 _LARGEST_BATCH, _CACHE_FLOATS = 2000, 40_000_000
 
 
@@ -41,12 +42,21 @@ def sample_timelines(
         size = min(_batch_size(network), DRAWS_PER_PATIENT * (count + 3 * math.isqrt(count)))  # a second batch is slow
         drafts = draft_timelines(network, vocabulary, count=size, max_events=max_events, random=random)
         odds = network.outline_odds.numpy()[outline_cells(drafts, network.featurizer.grammar)].sum(axis=1)
-        kept = drafts.take(
-            np.flatnonzero(random.random(size) < np.exp(np.clip(odds, np.log(_LEAST_CHANCE), 0)))[:count]
-        )
+        kept = drafts.take(np.flatnonzero(random.random(size) < _chances_to_keep(odds))[:count])
         count -= len(kept)
         if len(kept):
             yield with_calibrated_values(network, kept)
+
+
+def _chances_to_keep(log_odds: Floats) -> Floats:
+    """Odds that were fitted on few drafts can turn down nearly all new ones, so they are lifted until enough stay."""
+
+    def chances(lift: float) -> Floats:
+        return np.exp(np.minimum(log_odds.astype(np.float64) + lift, 0))
+
+    if chances(0).mean() >= _LEAST_SHARE:
+        return chances(0)
+    return chances(brentq(lambda lift: chances(lift).mean() - _LEAST_SHARE, 0, -float(log_odds.min())))
 
 
 def with_calibrated_values(network: Network, drafts: Timelines) -> Timelines:

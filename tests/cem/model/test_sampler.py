@@ -67,3 +67,9 @@ def test_sampling_ends_even_where_calibration_would_keep_nobody(vocabulary):
     random = np.random.default_rng(0)
     patients = Timelines.joined(list(sample_timelines(network, vocabulary, count=1, max_events=1, random=random)))
     assert len(patients) == 1 and patients.sex[0] != CANARY
+
+
+def test_odds_that_would_keep_few_are_lifted_in_proportion():
+    chances = sampler._chances_to_keep(np.log([0.001, 0.002, 0.003]))
+    assert chances == pytest.approx([0.0625, 0.125, 0.1875])
+    assert sampler._chances_to_keep(np.log([0.2, 0.4])) == pytest.approx([0.2, 0.4])
