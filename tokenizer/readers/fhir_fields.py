@@ -19,7 +19,7 @@ class LeftOut(Exception):
     """The resource gives no event; the argument is the reason that it is counted under."""
 
 
-# Plain tuples, since named ones would take a third of the time of reading.
+# Plain tuples, since several are made for every resource and named ones are slower.
 Concept = tuple[str | None, str | None]  # a code and its display text
 Value = tuple[float | None, str | None, str | None, str | None]  # a number, its unit, and a second concept
 Moment = tuple[int | None, int | None]  # seconds since 1970 on the clock as written, and that clock's offset from UTC
