@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cem.progress import Advance, Progress
+from cem.progress import Progress
+from tokenizer.progress import Advance
 
 CODES, LABS, SHARD_PATIENTS, LONG_RECORD = 2000, 400, 5000, 1_000_000
 NAMES = pl.Series([f"LAB//{n}//mg/dL" if n % (CODES // LABS) == 0 else f"DIAGNOSIS//{n}" for n in range(CODES)])

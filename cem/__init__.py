@@ -4,9 +4,24 @@ What this module exports is public. Everything below it may change.
 """
 
 import cem.bench as _  # noqa: F401 (loaded any later, the package would take the place of the function `bench`)
-from cem.api.agents import bench, environment, export, leaderboard, mcp, tasks
-from cem.api.patients import audit, evaluate, inspect, predict_next, predict_risk, purge, sample, train
-from cem.results import Audit, Check, Cohort, Evaluation, Inspection, NextEvent, Outlook, Run, Tasks
+from cem.api import (
+    audit,
+    bench,
+    environment,
+    evaluate,
+    export,
+    inspect,
+    leaderboard,
+    mcp,
+    predict_next,
+    predict_risk,
+    purge,
+    sample,
+    tasks,
+    train,
+)
+from cem.results import Audit, Cohort, Evaluation, Inspection, NextEvent, Outlook, Run, Tasks
+from privacy_audit.check import Check
 from tokenizer.errors import CemError, InputError, RefusedError
 
 __all__ = [

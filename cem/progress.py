@@ -9,7 +9,6 @@ from rich.console import Console
 
 from tokenizer.progress import Advance
 
-__all__ = ["Advance", "Progress"]
 _SECONDS_BETWEEN_LINES = 30
 
 
@@ -22,8 +21,9 @@ class Progress:
     def say(self, text: str) -> None:
         self._console.print(text)
 
-    def warn(self, text: str) -> None:
-        self._console.print(f"Warning: {text}", style="yellow")
+    def warn(self, *texts: str) -> None:
+        for text in texts:
+            self._console.print(f"Warning: {text}", style="yellow")
 
     @contextmanager
     def bar(self, title: str, total: int, done: int = 0) -> Iterator[Advance]:

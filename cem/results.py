@@ -1,13 +1,12 @@
 """What the public functions return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from privacy_audit.check import Check
 
-__all__ = ["Audit", "Check", "Cohort", "Evaluation", "Inspection", "NextEvent", "Outlook", "Run"]
 OutlookVerdict = Literal["go", "marginal", "no-go"]
 
 
@@ -65,16 +64,16 @@ class Inspection:
     unreadable_share: float
     epsilon: float
     kept_share: float | None
-    outlook: Outlook | None = None
+    outlook: Outlook
     timeline: tuple[str, ...]
     fingerprint: str
-    dates: tuple[str, str] | None = None
-    stays: tuple[StaySummary, ...] = ()
-    commonest_codes: tuple[CodeSummary, ...] = ()
-    linked: dict[int, int] = field(default_factory=dict)
-    withheld: dict[str, int] = field(default_factory=dict)
-    estimated_seconds: float | None = None
-    warnings: tuple[str, ...] = ()
+    dates: tuple[str, str] | None
+    stays: tuple[StaySummary, ...]
+    commonest_codes: tuple[CodeSummary, ...]
+    linked: dict[int, int]
+    withheld: dict[str, int]
+    estimated_seconds: float
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

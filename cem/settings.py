@@ -50,7 +50,7 @@ def choose_settings(
     *,
     epsilon: float | None,
     delta: float | None,
-    no_privacy: bool,
+    no_privacy: bool = False,
     total_epsilon: float | None = None,
 ) -> dict[str, Any]:
     """The settings that the user stated, checked. A config states all but the budget, through the defaults."""

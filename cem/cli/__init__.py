@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from cem.cli import agents, benchmarks, patients
+from cem.cli import benchmarks, patients
 from tokenizer.errors import CemError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -23,7 +23,6 @@ app = typer.Typer(
 )
 app.add_typer(patients.app)
 app.add_typer(benchmarks.app)
-app.add_typer(agents.app)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from tokenizer.errors import CemError
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def print_row(title: str, *cells: str | float | None) -> None:
-    print(f"{title:<30}", *(f"{cell:>10.3f}" if isinstance(cell, float) else f"{cell or 'none':>10}" for cell in cells))
+def flags_of(context: Context) -> dict[str, Any]:
+    """A command's flags are the keyword arguments of its public function. One that is not given is left to that."""
+    return {name: value for name, value in context.params.items() if value not in (None, ()) and name != "as_json"}
 
 
 @contextmanager

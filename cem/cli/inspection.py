@@ -42,9 +42,8 @@ def inspection_lines(found: Inspection) -> Iterator[str]:
     if found.estimated_seconds:
         minutes = max(round(found.estimated_seconds / 60), 1)
         yield f"With the default preset, training would take roughly {minutes:,} min of processor time."
-    if found.outlook:
-        yield textwrap.fill(f"{found.outlook.verdict.capitalize()}. {found.outlook.expect}", _WIDTH)
-    if found.outlook and found.outlook.would_help:
+    yield textwrap.fill(f"{found.outlook.verdict.capitalize()}. {found.outlook.expect}", _WIDTH)
+    if found.outlook.would_help:
         yield "\n  ".join(["What would help:", *found.outlook.would_help])
     yield from (f"Warning: {warning}" for warning in found.warnings)
     yield f"Fingerprint: {found.fingerprint}"

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from cem.api import patients as api
-from cem.cli.console import AsJson, on_interrupt
+from cem import api
+from cem.cli.console import AsJson, flags_of, on_interrupt
 from cem.cli.inspection import inspection_lines
 from cem.folders.default_run import marked_if_failed
 from cem.pipeline.order import Format
@@ -43,6 +43,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put everythin
 
 @app.command()
 def inspect(
+    context: Context,
     extract: Extract,
     mapping: Mapping = None,
     epsilon: Epsilon = None,
@@ -53,15 +54,7 @@ def inspect(
 ) -> None:
     """Show what training would see of an extract, without spending budget. The output is private."""
     try:
-        found = api.inspect(
-            extract,
-            mapping=mapping,
-            epsilon=epsilon,
-            delta=delta,
-            public_codes=public_codes,
-            exclude=exclude,
-            progress=True,
-        )
+        found = api.inspect(**flags_of(context), progress=True)
     except UnknownTablesError as error:
         print(json.dumps({"mapping": error.starter}) if as_json else error.starter)
         raise
@@ -70,6 +63,7 @@ def inspect(
 
 @app.command()
 def train(
+    context: Context,
     extract: Extract,
     run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path(api.DEFAULT_RUN),
     epsilon: Epsilon = None,
@@ -88,21 +82,7 @@ def train(
         marked_if_failed(Path(api.DEFAULT_RUN), run),
         on_interrupt("Stopped; run the same command with --resume to go on."),
     ):
-        done = api.train(
-            extract,
-            run=run,
-            epsilon=epsilon,
-            delta=delta,
-            config=config,
-            mapping=mapping,
-            public_codes=public_codes,
-            exclude=exclude,
-            start_from=start_from,
-            total_epsilon=total_epsilon,
-            resume=resume,
-            no_privacy=no_privacy,
-            progress=True,
-        )
+        done = api.train(**flags_of(context), progress=True)
     print(f"The model passed its audit at epsilon {done.epsilon:g}, delta {done.delta:g}: {done.path / 'model'}")
     print(f"That folder may be shared; {done.path / 'private'} must not be.")
     print(f"The page to sign before sharing: {done.path / 'private' / 'audit.html'}", flush=True)
@@ -114,6 +94,7 @@ def train(
 
 @app.command()
 def sample(
+    context: Context,
     n: Annotated[int, Option(help="How many patients.")] = 100,
     run: Annotated[
         str | None, Option(metavar="DIR|hospital|icu", help="A run or a model.  [default: cem-run, or else hospital]")
@@ -130,19 +111,7 @@ def sample(
     """Sample synthetic patients from a model, and release them if they pass the check."""
     gc.set_threshold(5_000_000)  # charts are many small objects without cycles, and collecting took a second
     with on_interrupt("Stopped; nothing was written."):
-        cohort = api.sample(
-            n,
-            run=run,
-            out=out,
-            seed=seed,
-            now=now,
-            format=format,
-            benchmark=benchmark,
-            with_=with_ or (),
-            add=add or (),
-            public_facts=public_facts,
-            progress=True,
-        )
+        cohort = api.sample(**flags_of(context), progress=True)
     budget = f"epsilon {cohort.epsilon:g}, delta {cohort.delta:g}"
     print(f"Released {cohort.patients:,} synthetic patients at {budget}: {cohort.path}")
 

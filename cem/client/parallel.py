@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import TypeVar
 
-from cem.progress import Advance
+from tokenizer.progress import Advance
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

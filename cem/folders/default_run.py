@@ -39,12 +39,12 @@ def marked_if_failed(default_run: Path, run: Path) -> Iterator[None]:
     except Exception:
         if not default_run.exists():
             with suppress(OSError, InputError):
-                write_whole(_own(mark), _NOTICE + os.fsencode(run))
+                write_whole(_replaceable(mark), _NOTICE + os.fsencode(run))
         raise
     with suppress(OSError, InputError):
-        _own(mark).unlink()
+        _replaceable(mark).unlink()
 
 
-def _own(mark: Path) -> Path:
+def _replaceable(mark: Path) -> Path:
     require_own(mark, lambda kept: kept.startswith(_NOTICE), "move it away")
     return mark

@@ -10,7 +10,7 @@ from cem.folders.atomic import write_whole
 from cem.folders.private import PURGED_FILE, REMEDY, Manifest, PrivateFolder
 from cem.model.folder import Model, read_model, untrained_network
 from cem.model.location import REFUSAL_FILE, find_model
-from cem.pipeline.spending import spending_on
+from cem.pipeline.charging import spending_on
 from cem.pipeline.wording import note_unknown_words, public_strings
 from cem.reports.audit import AuditedRun, audit_report
 from cem.results import Audit

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from cem.api.agents import bench
-from cem.api.patients import sample, train
-from cem.bench.suite import write_suite
-from cem.folders.atomic import explained_disk_errors, require_vacant
+from cem.api import bench, sample, tasks, train
+from cem.folders.atomic import explained_disk_errors, require_new
 from cem.pipeline.simulate import CONDITIONS, write_extract
 from tokenizer.readers.detect import read_extract
 
@@ -17,7 +15,7 @@ _PATIENTS, _SAMPLES = 4000, 300
 
 def run_demo(out: Path) -> Iterator[str]:
     """Yields the lines to print, as the work goes on."""
-    require_vacant(out, "remove it, or name another folder with --out")
+    require_new(out)
     yield f"The input is simulated: {_PATIENTS:,} made-up patients who follow a few plain rules. No real data is used."
     with explained_disk_errors(out, "make room and start again"):
         write_extract(out / "extract", patients=_PATIENTS, seed=0)
@@ -33,12 +31,10 @@ def run_demo(out: Path) -> Iterator[str]:
             for name, events in tables.items()
         )
         yield f"  {rule.test.display}, {rule.display}: {'; '.join(means)}"
-    about = write_suite(cohort.path, "medagentbench", out / "tasks", seed=0)
-    yield (
-        f"Wrote {sum(about.families.values())} MedAgentBench tasks in {len(about.families)} categories: {out / 'tasks'}"
-    )
+    written = tasks(cohort.path, benchmark="medagentbench", out=out / "tasks")
+    yield f"Wrote {written.tasks} MedAgentBench tasks in {len(written.families)} categories: {written.path}"
     for agent, role in (("oracle", "follows each task's reference path"), ("idle", "does nothing")):
-        scores = bench(out / "tasks", cohort=cohort.path, agent=agent, parallel=4)
+        scores = bench(written.path, cohort=cohort.path, agent=agent, parallel=4)
         yield f"The {agent} agent, which {role}, passes {scores['pass_rate']:.0%}."
 
 

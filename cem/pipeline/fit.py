@@ -47,8 +47,7 @@ def fit(
         starts = [released_model(start)[0] for start in folder.starts() if manifest.start]
         write_whole(folder.preparation, to_bytes(_prepare(events, manifest, starts)))
     prepared = read_stored(folder.preparation, Preparation, REMEDY)
-    for warning in prepared.warnings:
-        progress.warn(warning)
+    progress.warn(*prepared.warnings)
     if is_undecided(folder):
         if not folder.candidate.exists():
             _never_twice(folder.run / "model", folder.findings)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,15 +15,16 @@ from cem.joining.joiner import Joiner
 from cem.joining.mending import mended
 from cem.model.folder import Model
 from cem.pipeline.conditions import Condition, possible_demographics
+from cem.pipeline.order import Order
 from cem.pipeline.selection import Selection
-from cem.progress import Advance
 from expand.chart_events import as_charted
 from expand.formats import WRITERS
 from expand.formats.meds import write_key
 from expand.identities import Identities
 from expand.public_facts.rules import with_public_facts
-from expand.scenario import Scenario, set_scene
+from expand.scenario import set_scene
 from tokenizer.extract.events import Kind, of_kind
+from tokenizer.progress import Advance
 from tokenizer.timelines.codec import Timelines, decode
 from tokenizer.timelines.grids import MAX_AGE, YEAR
 
@@ -45,19 +46,17 @@ class Additions(NamedTuple):
 def write_patients(
     model: Model,
     folder: Path,
-    count: int,
+    order: Order,
+    conditions: Sequence[Condition],
+    additions: Additions,
     *,
     key: int,
-    now: datetime,
-    format: str,
     advance: Advance,
-    scenario: Scenario | None = None,
-    conditions: Sequence[Condition] = (),
-    additions: Additions = Additions(),  # noqa: B008
 ) -> tuple[str, ...]:
     """Each patient's chart, as it is written, meets all the `conditions`. Returns warnings."""
     random, identities, longest = np.random.default_rng(key), Identities(key), model.config.longest_record
-    vocabulary, now = model.vocabulary, now.replace(second=0, tzinfo=None)
+    count, scenario, now = order.patients, order.scenario, order.now.replace(second=0, tzinfo=None)
+    vocabulary = model.vocabulary
     why_cut = "far beyond what the model was trained on"
     if additions.is_survey and not any(condition.wants_length for condition in conditions):
         longest = MOST_SURVEYED
@@ -68,7 +67,7 @@ def write_patients(
     selection = Selection(count, conditions, stays=stays, now=now, least_visits=least_visits)
     joiner = Joiner(model, additions.parts, is_survey=additions.is_survey) if additions.parts else None
     demographics, network, cut = possible_demographics(conditions, vocabulary), model.network(), 0
-    kinds, endings = {token.kind for token in vocabulary.tokens}, getattr(vocabulary, "endings", ())
+    kinds, endings = {token.kind for token in vocabulary.tokens}, vocabulary.endings
     if torch.cuda.is_available() and model.config.shape.width >= _WIDTH_FOR_A_GPU:
         network.to("cuda")
 
@@ -114,7 +113,7 @@ def write_patients(
                 cut += int((np.diff(timelines.offsets)[chosen] - 2 >= longest).sum())
                 advance(selection.kept, "")
 
-    WRITERS[format](folder, batches(), identities, scenario)
+    WRITERS[order.format](folder, batches(), identities, scenario)
     return (f"Records that were ended at {longest:,} events, {why_cut}: {cut:,}.",) if cut else ()
 
 

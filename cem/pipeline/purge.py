@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cem.folders.atomic import explained_disk_errors, require_own, write_whole
 from cem.folders.private import PURGED_FILE, PrivateFolder
-from cem.pipeline.spending import keep_on_record
+from cem.pipeline.charging import keep_on_record
 from tokenizer.errors import InputError
 
 _NOTICE = b"cem purge deleted this run's private folder. What it spent is on record.\n"

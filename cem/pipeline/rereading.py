@@ -24,17 +24,13 @@ _DEATHS = "deaths"  # the one fault here that is no leak
 
 
 def reread(
-    run: Path,
-    source: Path | Address,
-    mapping: str | PathLike[str] | None,
-    exclude: str | PathLike[str] | None,
-    bar: Bar,
+    run: Path, source: Path | Address, mapping: str | PathLike[str] | None, exclude: Path | None, bar: Bar
 ) -> list[Check]:
     """For `cem audit --extract`."""
     folder = PrivateFolder(run)
     if not folder.path.is_dir():
         raise InputError(f"{run} has no private folder to hold against the extract; leave out --extract.")
-    excluded = () if exclude is None else read_exclusions(Path(exclude))  # the stored list may have been misread
+    excluded = () if exclude is None else read_exclusions(exclude)  # the stored list may have been misread
     with explained_disk_errors(Path(tempfile.gettempdir()), "set TMPDIR to a folder that has room"):
         checks = check_reading(folder, read_extract(source, mapping, None, bar, excluded))
     unlisted = Check(_OPT_OUTS, True, "not checked; give the run's list with --exclude", evidence=False)

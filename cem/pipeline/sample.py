@@ -4,7 +4,6 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from cem.bench.benchmark import load_benchmark
 from cem.folders.atomic import explained_disk_errors, staged
 from cem.model import shipped
 from cem.pipeline.conditions import read_condition
@@ -16,30 +15,22 @@ from cem.reports.datasheet import datasheet
 from cem.results import Cohort
 from privacy_audit.check import insist
 from privacy_audit.cohort_check import check_cohort
-from privacy_audit.release import (
-    DATASHEET_FILE,
-    MODEL_FILES,
-    PARTS_FOLDER,
-    RELEASE_FILE,
-    Release,
-    hash_files,
-)
+from privacy_audit.release import DATASHEET_FILE, MODEL_FILES, PARTS_FOLDER, RELEASE_FILE, Release, hash_files
 from tokenizer.stored import to_bytes
 
 
 def sample_cohort(run: Path, out: Path, order: Order, progress: Progress) -> Cohort:
     """Writes the cohort to `out`, whole and only if it passes the cohort check."""
     count, seed, now, benchmark = order.patients, order.seed, order.now, order.benchmark
-    scenario = load_benchmark(benchmark).scenario if benchmark else None
     model, verdict, folder = released_model(run)
     epsilon, delta = model.claim.epsilon, model.claim.delta
     assert epsilon is not None  # such a model is refused
 
     names = tuple(sorted({*shipped.parts_of(folder), *order.parts}))
     parts = {name: released_model(shipped.FOLDER / name)[0] for name in names}
-    is_hospital = shipped.name_of(folder) == shipped.DEFAULT
-    public_facts = is_hospital if order.public_facts is None else order.public_facts
-    additions = Additions(parts, is_survey=shipped.is_survey(folder), public_facts=public_facts)
+    is_survey = shipped.is_survey(folder)
+    public_facts = is_survey if order.public_facts is None else order.public_facts
+    additions = Additions(parts, is_survey=is_survey, public_facts=public_facts)
     tokens = sum((part.vocabulary.tokens for part in parts.values()), model.vocabulary.tokens)
     vocabulary = model.vocabulary.model_copy(update={"tokens": tokens})
     conditions = [read_condition(typed, vocabulary, now) for typed in order.conditions]
@@ -50,32 +41,17 @@ def sample_cohort(run: Path, out: Path, order: Order, progress: Progress) -> Coh
     key = int.from_bytes(hashlib.sha256(choices.encode()).digest())
     with explained_disk_errors(out, "make room and sample again"), staged(out) as staging:
         with progress.bar("Sampling", count) as advance:
-            warnings = write_patients(
-                model,
-                staging,
-                count,
-                key=key,
-                now=now,
-                format=order.format,
-                advance=advance,
-                scenario=scenario,
-                conditions=conditions,
-                additions=additions,
-            )
+            warnings = write_patients(model, staging, order, conditions, additions, key=key, advance=advance)
         _copy_about(folder, staging)
         for name in names:
             _copy_about(shipped.FOLDER / name, staging / PARTS_FOLDER / name)
         sheet = datasheet(
             model.claim,
             vocabulary,
-            patients=count,
-            seed=seed,
-            now=now,
-            benchmark=benchmark,
+            order,
             conditions=wanted,
             name=shipped.name_of(folder),
             parts={name: part.claim for name, part in parts.items()},
-            is_survey=additions.is_survey,
             public_facts=public_facts,
         )
         (staging / DATASHEET_FILE).write_bytes(sheet.encode())
@@ -90,8 +66,7 @@ def sample_cohort(run: Path, out: Path, order: Order, progress: Progress) -> Coh
             subject="the cohort",
             remedy="nothing was written; please report this as a fault of cem",
         )
-    for warning in warnings:
-        progress.warn(warning)
+    progress.warn(*warnings)
     budget = model.claim.budget
     return Cohort(path=out, patients=count, epsilon=budget, delta=delta, seed=seed, now=now, warnings=warnings)
 

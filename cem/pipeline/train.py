@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from cem.folders.atomic import explained_disk_errors
 from cem.folders.private import REMEDY, Manifest, PrivateFolder
 from cem.model.shipped import MODELS
+from cem.pipeline.charging import charged
 from cem.pipeline.preflight import early_warnings, identifiers_in_common_strings, lost_codes
 from cem.pipeline.rereading import as_first_read
-from cem.pipeline.spending import charged
 from cem.pipeline.wording import withheld_strings
 from cem.progress import Progress
 from cem.results import Run
@@ -64,11 +64,9 @@ def train_run(
             del read  # its parts would hold their space until training ends
             events, early = _publishable(events, folder, manifest)
             early += [] if folder.has_drawn() else _preflight(events, folder, manifest)
-            for warning in early:
-                progress.warn(warning)
+            progress.warn(*early)
             with charged(folder, chosen.get("total_epsilon")) as warnings:
-                for warning in warnings:
-                    progress.warn(warning)
+                progress.warn(*warnings)
                 from cem.pipeline.fit import fit  # loads torch, which bad input should not have to wait for
 
                 done = fit(events, folder, manifest, progress, training)
@@ -103,11 +101,9 @@ def _training_events(
 ) -> Tables:
     if manifest.is_earlier() and manifest.fingerprint not in (None, extract.fingerprint()):
         stored, warnings = as_first_read(folder, manifest, extract)
-        for warning in warnings:
-            progress.warn(warning)
+        progress.warn(*warnings)
         return stored
-    for warning in extract.warnings:
-        progress.warn(warning)
+    progress.warn(*extract.warnings)
     if unreadable := extract.skipped.unreadable():
         reason = next(iter(unreadable))
         cause = f'mostly "{reason}", first at {extract.skipped.places.get(reason, source)}'

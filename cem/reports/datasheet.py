@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 
 from cem.model import shipped
+from cem.pipeline.order import Order
 from cem.reports.disclosure import released_codes
 from cem.reports.render import render
 from privacy_audit.claim import Claim
@@ -15,21 +15,17 @@ from tokenizer.timelines.vocabulary import Vocabulary
 def datasheet(
     claim: Claim,
     vocabulary: Vocabulary,
+    order: Order,
     *,
-    patients: int,
-    seed: int,
-    now: datetime,
-    benchmark: str | None = None,
     conditions: Sequence[str] = (),
     name: str | None = None,
     parts: Mapping[str, Claim] = {},
-    is_survey: bool = False,
     public_facts: bool = False,
 ) -> str:
     """`name` is that of a model in the package. The `vocabulary` has the tokens of the `parts` too."""
     starts = (start for each in (claim, *parts.values()) for start in each.started_from)
     credits = *map(shipped.credit_of, (name, *parts)), *(shipped.credit_of(each.name, each.weights) for each in starts)
-    joined = [*([shipped.DEFAULT] if is_survey else []), *parts]
+    joined = [*([shipped.DEFAULT] if name == shipped.DEFAULT else []), *parts]
     codes = dict.fromkeys((token.kind, token.code) for token in vocabulary.tokens if token.kind in CLINICAL_KINDS)
     kinds = Counter(kind.replace("_", " ") for kind, _ in codes)
     return render(
@@ -37,10 +33,7 @@ def datasheet(
         claim=claim,
         kinds=kinds,
         codes=released_codes(vocabulary),
-        patients=patients,
-        seed=seed,
-        now=now.isoformat(),
-        benchmark=benchmark,
+        order=order,
         conditions=conditions,
         credits=list(dict.fromkeys(filter(None, credits))),
         is_shipped=name is not None,

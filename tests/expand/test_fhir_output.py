@@ -10,7 +10,8 @@ from builders import read_charts
 from references import random_network
 
 from cem.model.folder import Config, Model
-from cem.pipeline.patients import write_patients
+from cem.pipeline.order import Order
+from cem.pipeline.patients import Additions, write_patients
 from expand.validate import Validator
 from privacy_audit.claim import Claim
 
@@ -40,7 +41,7 @@ def folder(vocabulary, tmp_path_factory):
     network, folder = random_network(vocabulary, spread=0.3), tmp_path_factory.mktemp("untrained")
     claim = Claim(epsilon=None, budget=4, delta=1e-6, mechanisms=())
     model = Model(Config(shape=network.shape, longest_record=60), vocabulary, claim, network.state_dict())
-    write_patients(model, folder, 200, key=1, now=NOW, format="bundles", advance=lambda *_: None)
+    write_patients(model, folder, Order(200, now=NOW), (), Additions(), key=1, advance=lambda *_: None)
     return folder
 
 

@@ -1,5 +1,4 @@
 import shutil
-from datetime import UTC, datetime
 
 import pytest
 from mocks import loopback
@@ -7,13 +6,14 @@ from playwright.sync_api import sync_playwright
 
 from cem.model import shipped
 from cem.model.folder import read_model
+from cem.pipeline.order import Order
 from cem.reports.datasheet import datasheet
 
 
 def page(**options):
     model = read_model(shipped.FOLDER / "icu")[0]
     parts = dict.fromkeys(options.pop("parts", ()), model.claim)
-    return datasheet(model.claim, model.vocabulary, patients=1, seed=1, now=datetime.now(UTC), parts=parts, **options)
+    return datasheet(model.claim, model.vocabulary, Order(1), parts=parts, **options)
 
 
 def test_the_source_is_public_or_the_operators_and_never_both():
@@ -34,5 +34,5 @@ def test_it_names_only_what_the_cohort_has():
 def test_it_fits_a_phone():
     with sync_playwright() as driver, driver.chromium.launch(executable_path=shutil.which("chromium")) as browser:
         opened = browser.new_page(viewport={"width": 360, "height": 740})
-        opened.set_content(page(name="hospital", parts=shipped.PARTS, is_survey=True, conditions=["X" * 80]))
+        opened.set_content(page(name="hospital", parts=shipped.PARTS, conditions=["X" * 80]))
         assert opened.evaluate("document.documentElement.scrollWidth") == 360

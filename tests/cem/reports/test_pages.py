@@ -1,7 +1,6 @@
 import html
 import json
 import re
-from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -12,6 +11,7 @@ from scipy.optimize import linprog
 import cem
 from cem.model.folder import read_model
 from cem.pipeline import evaluate
+from cem.pipeline.order import Order
 from cem.reports.audit import AuditedRun, audit_report
 from cem.reports.datasheet import datasheet
 from cem.reports.disclosure import best_accuracy, most_found
@@ -31,7 +31,7 @@ def test_text_stays_text_in_the_audit_and_the_datasheet(run):
     claim = model.claim.model_copy(
         update={"mechanisms": (model.claim.mechanisms[0].model_copy(update={"name": MARKUP}),)}
     )
-    assert_only_text(datasheet(claim, model.vocabulary, patients=1, seed=1, now=datetime.now(UTC)))
+    assert_only_text(datasheet(claim, model.vocabulary, Order(1)))
     about = AuditedRun(run, MARKUP, "0", None)
     page = audit_report(
         Findings([Check("phi", False, MARKUP)]), model.claim, model.vocabulary, about, lambda _: "do this"

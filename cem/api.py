@@ -1,19 +1,27 @@
-"""From an extract to a cohort."""
+"""The public functions. Each imports its stage once its arguments are checked, since stages take seconds to load."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-from cem.api import Location
+from cem.folders.atomic import require_new
 from cem.folders.default_run import shows_no_run
 from cem.model import shipped
-from cem.pipeline.order import Format, checked_order
-from cem.results import Audit, Cohort, Evaluation, Inspection, NextEvent, Run
+from cem.pipeline.order import Format, Order
+from cem.progress import Progress
+from cem.results import Audit, Cohort, Evaluation, Inspection, NextEvent, Run, Tasks
 from expand.benchmark_names import BenchmarkName
 from tokenizer.errors import InputError
 from tokenizer.extract.address import locate
 
+if TYPE_CHECKING:
+    from cem.bench.environment import Environment
+
+Location = str | PathLike[str]
 DEFAULT_RUN, DEFAULT_COHORT = "cem-run", "cem-cohort"
+DEFAULT_TASKS, DEFAULT_LEADERBOARD = "cem-tasks", "cem-leaderboard.html"
 
 
 def inspect(
@@ -27,17 +35,13 @@ def inspect(
     progress: bool = False,
 ) -> Inspection:
     """Read an extract, count what was left out, and forecast what a vocabulary would keep. No budget is spent."""
-    from cem.progress import Progress
     from cem.settings import choose_settings, default_settings
 
-    settings = default_settings().model_copy(
-        update=choose_settings(None, epsilon=epsilon, delta=delta, no_privacy=False)
-    )
-    codes, opt_outs = (None if file is None else Path(file) for file in (public_codes, exclude))
+    settings = default_settings().model_copy(update=choose_settings(None, epsilon=epsilon, delta=delta))
     source = locate(extract)
     from cem.pipeline.inspect import inspect_extract
 
-    return inspect_extract(source, mapping, codes, settings, opt_outs, Progress(shown=progress))
+    return inspect_extract(source, mapping, _path(public_codes), settings, _path(exclude), Progress(shown=progress))
 
 
 def train(
@@ -65,11 +69,9 @@ def train(
     `exclude` is a file with the ids of patients to leave out.
     `start_from` is a released run or model folder, or "hospital" or "icu".
     """
-    from cem.progress import Progress
     from cem.settings import choose_settings
 
     chosen = choose_settings(config, epsilon=epsilon, delta=delta, no_privacy=no_privacy, total_epsilon=total_epsilon)
-    codes, opt_outs = (None if file is None else Path(file) for file in (public_codes, exclude))
     source = locate(extract)
     from cem.pipeline.train import train_run
 
@@ -77,9 +79,9 @@ def train(
         source,
         Path(run),
         chosen,
-        codes,
+        _path(public_codes),
         mapping=mapping,
-        exclude=opt_outs,
+        exclude=_path(exclude),
         start_from=None if start_from is None else shipped.locate_model(start_from),
         resume=resume,
         progress=Progress(shown=progress),
@@ -112,19 +114,9 @@ def sample(
     `add` joins "labs" or "stays" from the models in the package. `public_facts` adds allergies, vaccines, usual doses
     and clinic hours by rule. Only "hospital" gets either without asking.
     """
-    from cem.folders.atomic import require_new
-    from cem.progress import Progress
 
-    conditions, parts = ([given] if isinstance(given, str) else list(given) for given in (with_, add))
-    order = checked_order(
-        n,
-        seed=seed,
-        now=now,
-        format=format,
-        benchmark=benchmark,
-        conditions=conditions,
-        parts=parts,
-        public_facts=public_facts,
+    order = Order(
+        n, seed=seed, now=now, format=format, benchmark=benchmark, with_=with_, add=add, public_facts=public_facts
     )
     require_new(Path(out))
     if run is None and shows_no_run(Path(DEFAULT_RUN)):
@@ -152,7 +144,6 @@ def audit(
 
     With the run's `extract`, and its `mapping` and `exclude` if it had any, also check that the run read it rightly.
     """
-    from cem.progress import Progress
     from privacy_audit.cohort_check import check_cohort
 
     if extract is None and (mapping or exclude):
@@ -163,7 +154,7 @@ def audit(
         from cem.pipeline.rereading import reread
 
         path, bar = Path(DEFAULT_RUN if run is None else run), Progress(shown=progress).bar
-        reading = [] if extract is None else reread(path, locate(extract), mapping, exclude, bar)
+        reading = [] if extract is None else reread(path, locate(extract), mapping, _path(exclude), bar)
         of_run = repeat_audit(path, bar)
         checks, bound = (*checks, *of_run.checks, *reading), of_run.epsilon_lower_bound
     return Audit(passed=all(check.passed for check in checks), checks=checks, epsilon_lower_bound=bound)
@@ -179,7 +170,6 @@ def purge(run: Location) -> None:
 def evaluate(*, run: Location = DEFAULT_RUN, codes: Sequence[str] = (), progress: bool = False) -> Evaluation:
     """Score a run on its held-out patients, into `run/private`. `codes` are outcomes to predict beside death."""
     from cem.pipeline.evaluate import evaluate_run
-    from cem.progress import Progress
 
     return evaluate_run(Path(run), [codes] if isinstance(codes, str) else codes, Progress(shown=progress))
 
@@ -204,3 +194,107 @@ def predict_risk(
     from cem.pipeline.predict import risk_of
 
     return risk_of(Path(history), outcome, shipped.locate_model(run), within=within, futures=futures, seed=seed)
+
+
+def tasks(
+    cohort: Location,
+    *,
+    benchmark: BenchmarkName,
+    out: Location = DEFAULT_TASKS,
+    seed: int = 0,
+    n: int | None = None,
+    split: Literal["train", "test"] | None = None,
+    families: Sequence[str] = (),
+) -> Tasks:
+    """Write a benchmark's tasks about a cohort, with their answers.
+
+    `n` is their number in all; without it each family gets a few. The two splits share no patient, and "test" also
+    has compositions of steps that "train" never shows. With `families`, only those are written.
+    """
+    from cem.bench.suite import write_suite
+
+    about = write_suite(Path(cohort), benchmark, Path(out), seed, n=n, split=split, families=families)
+    count = sum(about.families.values())
+    too_few = f"The cohort gave only {count:,} distinct tasks, not {n or 0:,}; sample more patients for more."
+    warnings = (too_few,) if n and count < n else ()
+    return Tasks(path=Path(out), tasks=count, families=about.families, skipped=about.skipped, warnings=warnings)
+
+
+def environment(tasks: Location, *, cohort: Location, terminal: bool = False) -> "Environment":
+    """Serve a cohort on loopback, for episodes of the tasks that `cem tasks` wrote about it."""
+    from cem.bench.environment import Environment
+
+    return Environment(Path(tasks), Path(cohort), terminal=terminal)
+
+
+def bench(
+    tasks: Location,
+    *,
+    cohort: Location,
+    agent: str,
+    model: str | None = None,
+    out: Location | None = None,
+    parallel: int = 8,
+    attempts: int = 1,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    reasoning_effort: str | None = None,
+    terminal: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Run a scripted agent, or a model at the address of an OpenAI-compatible API. Returns what `--json` prints."""
+    from cem.bench.runner import run_bench
+
+    return run_bench(
+        Path(tasks),
+        Path(cohort),
+        agent,
+        model=model,
+        out=_path(out),
+        parallel=parallel,
+        attempts=attempts,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        reasoning_effort=reasoning_effort,
+        terminal=terminal,
+        progress=Progress(shown=progress),
+    )
+
+
+def mcp(
+    cohort: Location,
+    *,
+    tasks: Location | None = None,
+    task: str | None = None,
+    port: int | None = None,
+    terminal: bool = False,
+) -> None:
+    """Serve MCP on standard input and output until the client leaves or, with `port`, on loopback until Ctrl-C."""
+    from cem.bench.mcp_transports import serve_mcp
+
+    serve_mcp(Path(cohort), _path(tasks), task, port=port, terminal=terminal)
+
+
+def leaderboard(results: Location | Sequence[Location], *, out: Location = DEFAULT_LEADERBOARD) -> dict[str, Any]:
+    """Rank runs of `bench` on one task set, as a page at `out`. Returns the JSON that is written beside it."""
+    from cem.bench.leaderboard import write_leaderboard
+
+    return write_leaderboard(_paths(results), Path(out))
+
+
+def export(results: Location | Sequence[Location], *, out: Location) -> dict[str, Any]:
+    """Write the episodes that passed in runs of `bench`, as JSON lines with `messages` and `tools` in OpenAI's form.
+
+    Returns the `path`, and the numbers of `episodes` written and of `attempts` read.
+    """
+    from cem.bench.export import write_export
+
+    return write_export(_paths(results), Path(out))
+
+
+def _path(file: Location | None) -> Path | None:
+    return None if file is None else Path(file)
+
+
+def _paths(results: Location | Sequence[Location]) -> list[Path]:
+    return list(map(Path, [results] if isinstance(results, str | PathLike) else results))
