@@ -10,6 +10,7 @@ import polars as pl
 
 from expand.icd import with_official_names
 from expand.scenario import INPATIENT_CLASSES
+from expand.vital_signs import PRESSURES
 from tokenizer.extract.events import COMPARATORS, ENCOUNTER_CLASSES, ENCOUNTER_KINDS, Kind, of_kind
 
 SIGNS = {qualifier: sign for sign, qualifier in COMPARATORS.items()}
@@ -58,6 +59,12 @@ class Event(NamedTuple):
 def by_patient(events: pl.DataFrame) -> Iterator[list[Event]]:
     rows = map(Event._make, events.select(Event._fields).iter_rows())
     return (list(history) for _, history in groupby(rows, key=attrgetter("subject_id")))
+
+
+def pressure_pairs(results: list[Event]) -> dict[str, tuple[Event, Event]]:
+    """By method, the systolic and the diastolic pressure among one instant's results, where there are both."""
+    found = {result.code: result for result in results}
+    return {method: (found[up], found[down]) for method, (up, down) in PRESSURES.items() if {up, down} <= found.keys()}
 
 
 def as_charted(events: pl.DataFrame, now: datetime | None = None, endings: Collection[Kind] = ()) -> pl.DataFrame:
@@ -148,9 +155,8 @@ def _with_orders(events: pl.DataFrame, *, is_learned: bool) -> pl.DataFrame:
     orders = orders.with_columns(until=pl.when(end <= pl.col("horizon")).then(end))
     until = pl.col("until")
     is_switched = pl.col("by_rule").list.contains("switch").fill_null(False)
-    ran_its_course = ((until == pl.col("course")) & ~is_switched) | (
-        (until == pl.col("replaced")) & pl.col("is_renewed")
-    )
+    is_renewed = (until == pl.col("replaced")) & pl.col("is_renewed")
+    ran_its_course = ((until == pl.col("course")) & ~is_switched) | is_renewed
     orders = orders.select(
         "index",
         "until",

@@ -7,14 +7,14 @@ from operator import attrgetter
 
 import polars as pl
 
-from expand.chart_events import Event, as_charted, by_patient
+from expand.chart_events import Event, by_patient, pressure_pairs
 from expand.codes import RACE_AND_ETHNICITY, US_CORE, Json, concept, hl7_coding, hl7_concept, meta_of, stamp
 from expand.identities import Identities, reference, resource
 from expand.notes.record import Record
 from expand.notes.writing import note
 from expand.resources import BUILDERS, Setting, blood_pressure, range_for
 from expand.scenario import SHORT_CODES, Lab, Scenario
-from expand.vital_signs import BLOOD_PRESSURE_PANEL, pressure_pairs
+from expand.vital_signs import BLOOD_PRESSURE_PANEL
 from tokenizer.extract.events import ENCOUNTER_CLASSES, ETHNICITIES, RACES, SEX_CODES, Kind
 
 GENDERS = {code: gender for gender, code in SEX_CODES.items()}
@@ -22,8 +22,8 @@ _EXPIRED = hl7_concept("discharge-disposition", "exp") | {"text": "Expired"}
 
 
 def charts(events: pl.DataFrame, identities: Identities, scenario: Scenario | None = None) -> Iterator[list[Json]]:
-    """Each patient's resources, each after those that it refers to. `events` are decoded, and maybe `as_charted`."""
-    for sex, birth, *history in by_patient(events if "until" in events else as_charted(events)):
+    """Each patient's resources, each after those that it refers to. `events` are `as_charted`."""
+    for sex, birth, *history in by_patient(events):
         yield _Chart(sex, birth, history, identities, scenario).resources
 
 
@@ -120,12 +120,11 @@ class _Chart:
 
     def _setting(self, event: Event, time: str) -> Setting:
         encounter, problem = self._encounters.get(event.visit), self._problems.get(event.reason or "")
+        doctor = encounter["participant"][0]["individual"] if encounter else self._patient["generalPractitioner"][0]
         return Setting(
             patient=reference(self._patient),
             encounter=reference(encounter) if encounter else None,
-            practitioner=encounter["participant"][0]["individual"]
-            if encounter
-            else self._patient["generalPractitioner"][0],
+            practitioner=doctor,
             time=time,
             reason=problem["code"] if problem else None,
             normal=range_for(self._patient, event),

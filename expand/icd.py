@@ -56,10 +56,10 @@ def _icd_10() -> dict[str, str]:
         code, name = diagnosis.findtext("name", "").replace(".", ""), diagnosis.findtext("desc", "").strip()
         yield code, name
         # A seventh character, defined here or further up, adds its words to the name of each finest code.
-        own = {ending.attrib["char"]: ending.text or "" for ending in diagnosis.iterfind("sevenChrDef/extension")}
+        defined = {ending.attrib["char"]: ending.text or "" for ending in diagnosis.iterfind("sevenChrDef/extension")}
         for child in (children := diagnosis.findall("diag")):
-            yield from names(child, own or endings)
-        for character, words in ({} if children else own or endings).items():
+            yield from names(child, defined or endings)
+        for character, words in ({} if children else defined or endings).items():
             yield code.ljust(6, "X") + character, f"{name}, {words}"
 
     tabular = icd_10_tabular()

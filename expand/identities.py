@@ -8,7 +8,7 @@ from expand import pools
 from expand.codes import SYNTHETIC, Json, address, hl7_concept
 
 _PRACTITIONERS = 12
-_WITH_OWN_DOCTOR = 2 / 3  # of outpatient visits
+_WITH_GENERAL_PRACTITIONER = 2 / 3  # of outpatient visits
 
 
 def resource(resource_type: str, resource_id: str, **fields: object) -> Json:
@@ -45,7 +45,7 @@ class Identities:
         return reference(self._faker.random.choice(self.practitioners))
 
     def is_routine(self) -> bool:
-        return self._faker.random.random() < _WITH_OWN_DOCTOR
+        return self._faker.random.random() < _WITH_GENERAL_PRACTITIONER
 
     def patient(self, record_number: str, gender: str, born: date, died: str | None, extensions: list[Json]) -> Json:
         return resource(
@@ -79,9 +79,8 @@ class Identities:
         )
 
     def _name(self, gender: str) -> Json:
-        given = {"female": self._faker.first_name_female, "male": self._faker.first_name_male}.get(
-            gender, self._faker.first_name
-        )
+        by_gender = {"female": self._faker.first_name_female, "male": self._faker.first_name_male}
+        given = by_gender.get(gender, self._faker.first_name)
         return {"use": "official", "family": self._faker.last_name(), "given": [given()]}
 
     def _phone(self, use: str) -> Json:

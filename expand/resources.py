@@ -27,6 +27,11 @@ class Setting(NamedTuple):
     normal: Interval | None  # the reference range of a result
 
 
+def _about(event: Event, at: Setting, code: str = "code", subject: str = "subject") -> Json:
+    """What it is, whose, and at which encounter, under the names that the type of resource has for them."""
+    return {code: concept(event.code, event.display), subject: at.patient, "encounter": at.encounter}
+
+
 def _condition(event: Event, at: Setting) -> Json:
     """A problem's first diagnosis is its entry in the problem list. Each later one belongs to its visit alone."""
     is_first, categories = event.time == event.onset, ["encounter-diagnosis"]
@@ -37,9 +42,7 @@ def _condition(event: Event, at: Setting) -> Json:
         "clinicalStatus": hl7_concept("condition-clinical", str(event.status)) if is_first else None,
         "verificationStatus": hl7_concept("condition-ver-status", "confirmed"),
         "category": [hl7_concept("condition-category", category) for category in dict.fromkeys(categories)],
-        "code": concept(event.code, event.display),
-        "subject": at.patient,
-        "encounter": at.encounter,
+        **_about(event, at),
         "onsetDateTime": at.time if is_first else None,
         "abatementDateTime": stamp(event.until) if is_first and event.until else None,
         "recordedDate": at.time,
@@ -50,9 +53,7 @@ def _allergy(event: Event, at: Setting) -> Json:
     return {
         "clinicalStatus": hl7_concept("allergyintolerance-clinical", "active"),
         "verificationStatus": hl7_concept("allergyintolerance-verification", "confirmed"),
-        "code": concept(event.code, event.display),
-        "patient": at.patient,
-        "encounter": at.encounter,
+        **_about(event, at, subject="patient"),
         "recordedDate": at.time,
     }
 
@@ -61,22 +62,14 @@ def _service_request(event: Event, at: Setting) -> Json:
     return {
         "status": "completed",
         "intent": "order",
-        "code": concept(event.code, event.display),
-        "subject": at.patient,
-        "encounter": at.encounter,
+        **_about(event, at),
         "authoredOn": at.time,
         "requester": at.practitioner,
     }
 
 
 def _procedure(event: Event, at: Setting) -> Json:
-    return {
-        "status": "completed",
-        "code": concept(event.code, event.display),
-        "subject": at.patient,
-        "encounter": at.encounter,
-        "performedDateTime": at.time,
-    }
+    return {"status": "completed", **_about(event, at), "performedDateTime": at.time}
 
 
 def range_for(patient: Json, result: Event) -> Interval | None:
@@ -140,14 +133,7 @@ def blood_pressure(method: str, pair: tuple[Event, Event], at: Setting) -> Json:
 
 
 def _report(event: Event, at: Setting) -> Json:
-    return {
-        "status": "final",
-        "code": concept(event.code, event.display),
-        "subject": at.patient,
-        "encounter": at.encounter,
-        "effectiveDateTime": at.time,
-        "issued": at.time,
-    }
+    return {"status": "final", **_about(event, at), "effectiveDateTime": at.time, "issued": at.time}
 
 
 def _route(event: Event) -> Json:
@@ -185,9 +171,7 @@ def _medication_order(event: Event, at: Setting) -> Json:
         "status": event.status,
         "intent": "order",
         "category": [hl7_concept("medicationrequest-category", category)],
-        "medicationCodeableConcept": concept(event.code, event.display),
-        "subject": at.patient,
-        "encounter": at.encounter,
+        **_about(event, at, code="medicationCodeableConcept"),
         "authoredOn": at.time,
         "requester": at.practitioner,
         "reasonCode": [at.reason] if at.reason else None,
@@ -212,9 +196,7 @@ def _medication_administration(event: Event, at: Setting) -> Json:
 def _immunization(event: Event, at: Setting) -> Json:
     return {
         "status": "completed",
-        "vaccineCode": concept(event.code, event.display),
-        "patient": at.patient,
-        "encounter": at.encounter,
+        **_about(event, at, code="vaccineCode", subject="patient"),
         "occurrenceDateTime": at.time,
     }
 

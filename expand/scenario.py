@@ -47,10 +47,8 @@ def set_scene(events: pl.DataFrame, now: datetime, random: np.random.Generator) 
     now = now.replace(tzinfo=None)
     cuts = _cuts_in_mid_stay(events, random)
     events = events.join(cuts, on="subject_id", how="left", maintain_order="left")
-    events = events.with_columns(pl.col("time", "end_time") + (now - pl.col("cut")).fill_null(pl.duration())).drop(
-        "cut"
-    )
-    events = events.with_row_index()
+    shift = (now - pl.col("cut")).fill_null(pl.duration())
+    events = events.with_columns(pl.col("time", "end_time") + shift).drop("cut").with_row_index()
     is_future = (pl.col("time") > now).fill_null(False)
     hidden = is_future | pl.col("index").is_in(_withheld(events.filter(~is_future), random).implode())
     return events.with_columns(is_hidden=hidden).drop("index")

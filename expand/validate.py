@@ -34,10 +34,8 @@ class Validator:
     def faults_in(self, resources: Iterable[Json]) -> Iterator[str]:
         """The type and field of each fault, never its value."""
         for resource in resources:
-            name, form = (
-                resource["resourceType"],
-                _ANY_TEXT.sub(b'":"', orjson.dumps(resource)).translate(None, b"0123456789"),
-            )
+            name = resource["resourceType"]
+            form = _ANY_TEXT.sub(b'":"', orjson.dumps(resource)).translate(None, b"0123456789")
             if form in self._forms:
                 continue
             if name != "Patient":  # no two have the same name and address

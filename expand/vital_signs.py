@@ -1,7 +1,7 @@
 """What R4's profiles of vital signs ask for: one fixed LOINC code for each sign beside any finer one, and its unit."""
 
 import re
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 BLOOD_PRESSURE_PANEL = "LOINC/85354-9"
 # The systolic and the diastolic code of each method.
@@ -35,22 +35,6 @@ VITAL_SIGNS = {
     for profile, finer in _FINER_CODES.items()
     for code in (profile.code, *(f"LOINC/{each}" for each in finer.split()))
 }
-
-
-class _Coded(Protocol):
-    @property
-    def code(self) -> str: ...
-
-
-_Result = TypeVar("_Result", bound=_Coded)
-
-
-def pressure_pairs(results: list[_Result]) -> dict[str, tuple[_Result, _Result]]:
-    """By method, the systolic and the diastolic pressure among one instant's results, where there are both."""
-    found = {result.code: result for result in results}
-    return {
-        method: (found[up], found[down]) for method, (up, down) in PRESSURES.items() if up in found and down in found
-    }
 
 
 def profile_unit(code: str, unit: str | None, value: float) -> str | None:

@@ -5,7 +5,7 @@ from two billion on, so `concept.csv` can be added to a vocabulary from Athena a
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 
@@ -188,9 +188,7 @@ class _Tables:
         qualified = events.with_columns(
             domain=pl.when(of_kind(*_DRUGS)).then(pl.lit("Route")).otherwise(pl.lit("Meas Value"))
         )
-        events = events.with_columns(
-            self._with_concepts(qualified, "qualifier", "qualifier_display", "answer")["answer"]
-        )
+        answers = self._with_concepts(qualified, "qualifier", "qualifier_display", "answer")["answer"]
         sigs = {rate: repeat_of(rate).words() for rate in events["doses_per_day"].drop_nulls().unique() if rate > 0}
         origin = pl.col("kind").cast(pl.String).replace_strict(_TYPES, default=_EHR)
         origin = pl.when(pl.col("by_rule").list.contains("event")).then(_ALGORITHM).otherwise(origin)
@@ -206,8 +204,8 @@ class _Tables:
             sig=pl.col("doses_per_day").replace_strict(sigs, default=None, return_dtype=pl.String),
             quantity="numeric_value",
             value_as_number="numeric_value",
-            route_concept_id="answer",
-            value_as_concept_id="answer",
+            route_concept_id=answers,
+            value_as_concept_id=answers,
             dose_unit_source_value=_cut("unit"),
             unit_source_value=_cut("unit"),
         )
@@ -223,15 +221,11 @@ class _Tables:
             )
 
     def _with_concepts(
-        self, rows: pl.DataFrame, code: str, name: str, id_column: str, classes: dict[str, str] | None = None
+        self, rows: pl.DataFrame, code: str, name: str, id_column: str, classes: Mapping[str, str] = {}
     ) -> pl.DataFrame:
         """Adds the local concept of the column `code`, and writes those that are new."""
         keys = ["domain", "class", "spelled"]
-        of_class = (
-            pl.col("kind").cast(pl.String).replace_strict(classes, default=pl.col("domain"))
-            if classes
-            else pl.col("domain")
-        )
+        of_class = pl.col("kind").cast(pl.String).replace_strict(classes, default=pl.col("domain"))
         rows = rows.with_columns(of_class.alias("class"), spelled=code)
         new = rows.drop_nulls("spelled").unique(keys, keep="first", maintain_order=True)
         new = new.join(self._concepts, keys, "anti", maintain_order="left")
@@ -257,12 +251,7 @@ class _Tables:
         if f"{table}_id" not in rows:
             rows = rows.with_columns((pl.int_range(pl.len()) + 1 + self._counts[table]).alias(f"{table}_id"))
         self._counts[table] += len(rows)
-        rows = rows.with_columns(
-            pl.lit(None, pl.String).alias(name) for name in OMOP_COLUMNS[table] if name not in rows
+        rows = rows.select(
+            name if name in rows else pl.lit(None, pl.String).alias(name) for name in OMOP_COLUMNS[table]
         )
-        append_csv(
-            self._folder / f"{table}.csv",
-            rows.select(OMOP_COLUMNS[table]),
-            time_format="%Y-%m-%d %H:%M:%S",
-            marked=False,
-        )
+        append_csv(self._folder / f"{table}.csv", rows, time_format="%Y-%m-%d %H:%M:%S", marked=False)

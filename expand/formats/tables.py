@@ -12,38 +12,19 @@ from tokenizer.extract.events import CLINICAL_KINDS, ETHNICITIES, RACES, Kind, o
 
 FORMULA_START = r"^[=+\-@\t\r]"
 _DOSE = ("dose", "unit", "route", "route_display")
+_PLACE, _CODE = ("patient_id", "encounter_id", "time"), ("code", "display", "concept_id")
+_REGIMEN = ("form", "doses_per_day", "as_needed", "supply_days", "refills")
 _DETAILS = {
     Kind.CONDITION: ("category", "end_time", "status"),
     Kind.OBSERVATION: ("category", "comparator", "value", "unit", "answer", "answer_display"),
-    Kind.MEDICATION_ORDER: (
-        *_DOSE,
-        "form",
-        "doses_per_day",
-        "as_needed",
-        "supply_days",
-        "refills",
-        "end_time",
-        "status",
-    ),
+    Kind.MEDICATION_ORDER: (*_DOSE, *_REGIMEN, "end_time", "status"),
     Kind.MEDICATION_ADMINISTRATION: _DOSE,
 }
 _FILES = {kind: "allergies" if kind is Kind.ALLERGY else f"{kind}s" for kind in CLINICAL_KINDS}
 CSV_COLUMNS = {
     "patients": ("patient_id", "sex", "birth_date", "death_time", "race", "ethnicity"),
-    "encounters": ("patient_id", "encounter_id", "time", "end_time", "class", "type", "type_display", "by_rule"),
-    **{
-        name: (
-            "patient_id",
-            "encounter_id",
-            "time",
-            "code",
-            "display",
-            "concept_id",
-            *_DETAILS.get(kind, ()),
-            "by_rule",
-        )
-        for kind, name in _FILES.items()
-    },
+    "encounters": (*_PLACE, "end_time", "class", "type", "type_display", "by_rule"),
+    **{name: (*_PLACE, *_CODE, *_DETAILS.get(kind, ()), "by_rule") for kind, name in _FILES.items()},
 }
 
 
@@ -51,9 +32,8 @@ def write_csv(folder: Path, batches: Iterable[pl.DataFrame]) -> None:
     folder.mkdir()
     for events in batches:
         for name, rows in _tables(events).items():
-            append_csv(
-                folder / f"{name}.csv", rows.select(CSV_COLUMNS[name]), time_format="%Y-%m-%dT%H:%M:%SZ", marked=True
-            )
+            table = rows.select(CSV_COLUMNS[name])
+            append_csv(folder / f"{name}.csv", table, time_format="%Y-%m-%dT%H:%M:%SZ", marked=True)
 
 
 def append_csv(path: Path, rows: pl.DataFrame, *, time_format: str, marked: bool) -> None:
@@ -78,9 +58,8 @@ def people_of(events: pl.DataFrame) -> pl.DataFrame:
 def encounters_of(events: pl.DataFrame) -> pl.DataFrame:
     """Each encounter's start, with its `end_time`."""
     ends = events.filter(of_kind(Kind.ENCOUNTER_END)).select("visit", end_time="time")
-    return (
-        events.filter(of_kind(Kind.ENCOUNTER_START)).drop("end_time").join(ends, "visit", "left", maintain_order="left")
-    )
+    starts = events.filter(of_kind(Kind.ENCOUNTER_START)).drop("end_time")
+    return starts.join(ends, "visit", "left", maintain_order="left")
 
 
 def with_plain_names(events: pl.DataFrame) -> pl.DataFrame:

@@ -8,12 +8,11 @@ from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
 
-from expand.chart_events import Event
+from expand.chart_events import Event, pressure_pairs
 from expand.codes import category_of
 from expand.notes.sentences import Author, amount, fill
 from expand.notes.wording import PARTS
 from expand.resources import flag_of
-from expand.vital_signs import pressure_pairs
 from tokenizer.terminology.facts import FACTS, Interval
 
 # A smaller change than this share of the reference range's width, or of its one end, is not called a rise or a fall.
@@ -70,18 +69,17 @@ def _pressures(author: Author, results: Sequence[Event]) -> tuple[list[str], set
     pairs: dict[str, list[tuple[Event, Event]]] = defaultdict(list)
     for _, instant in groupby(results, key=attrgetter("time")):
         for method, pair in pressure_pairs(list(instant)).items():
-            if all(
-                half.numeric_value is not None and not half.comparator and half.unit in (None, "mm[Hg]")
-                for half in pair
-            ):
+            if all(map(_is_exact_pressure, pair)):
                 pairs[method].append(pair)
-    sentences = [
-        author.say(
-            "pressures" if course[1:] else "pressure", method=method, pressure=_values([*course[0], *course[-1]])
-        )
-        for method, course in pairs.items()
-    ]
+    sentences = []
+    for method, course in pairs.items():
+        numbers = _values([*course[0], *course[-1]])
+        sentences.append(author.say("pressures" if course[1:] else "pressure", method=method, pressure=numbers))
     return sentences, {(half.code, half.time) for course in pairs.values() for pair in course for half in pair}
+
+
+def _is_exact_pressure(half: Event) -> bool:
+    return half.numeric_value is not None and not half.comparator and half.unit in (None, "mm[Hg]")
 
 
 def _abnormal(author: Author, course: list[Event], before: Event | None, limits: Interval) -> str:

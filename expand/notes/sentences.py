@@ -2,10 +2,7 @@
 
 import re
 from datetime import datetime
-from functools import lru_cache
-from operator import itemgetter
 from random import Random
-from typing import Any
 
 from expand.chart_events import Event
 from expand.dosing import ROUTE_WORDS, repeat_of, whole
@@ -14,7 +11,6 @@ from tokenizer.extract.events import Kind
 
 _MOST_ENTRIES = 40  # under a heading
 _PLURAL = re.compile(r"[\w ]*(cytes|cells|platelets|phils|triglycerides)(?! \w)", re.IGNORECASE)
-_WORDED = itemgetter(slice(Event._fields.index("kind"), Event._fields.index("reason")))
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
@@ -25,7 +21,7 @@ class Author:
         self._dice = Random(seed)
 
     def say(self, sentence: str, about: Event | None = None, **facts: object) -> str:
-        return fill(self._dice.choice(SENTENCES[sentence]), **facts, **(_words_for(_WORDED(about)) if about else {}))
+        return fill(self._dice.choice(SENTENCES[sentence]), **facts, **(_words_for(about) if about else {}))
 
     def section(self, heading: str, entries: list[str], *, between: str = "\n", is_whole: bool = False) -> str:
         """Nothing if there are no entries. One that is cut short says so."""
@@ -34,9 +30,8 @@ class Author:
         return "\n".join([self.say("heading", section=heading), between.join(shown), *cut]) if entries else ""
 
 
-@lru_cache(maxsize=10_000)  # each note lists the patient's problems and drugs again
-def _words_for(fields: tuple[Any, ...]) -> dict[str, str]:
-    about, words = Event("", datetime.min, *fields), {}
+def _words_for(about: Event) -> dict[str, str]:
+    words = {}
     if about.kind == Kind.MEDICATION_ORDER:
         about, words["sig"] = _signed(about)
         words["supply"] = _supply(about)

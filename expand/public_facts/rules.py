@@ -207,11 +207,8 @@ def _supply(regimen: Regimen, *, is_listed: bool = False) -> dict[str, float]:
         return {"supply_days": regimen.days, "refills": 0.0}
     if is_listed:
         return {}
-    return (
-        {"supply_days": 90.0, "refills": 3.0}
-        if regimen.form in COUNTED_FORMS
-        else {"supply_days": 30.0, "refills": 11.0}
-    )
+    days, refills = (90.0, 3.0) if regimen.form in COUNTED_FORMS else (30.0, 11.0)
+    return {"supply_days": days, "refills": refills}
 
 
 def _at_discharge(time: datetime, in_stay: dict[str, tuple[Row, Regimen]], at_home: dict[str, Row]) -> Iterator[Row]:

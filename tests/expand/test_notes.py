@@ -7,6 +7,7 @@ import re
 import pytest
 from builders import chart_of, event, exact_vocabulary, lab, of_type, table
 
+from expand.chart_events import as_charted
 from expand.charts import charts
 from expand.identities import Identities
 from expand.notes.reading import text_of
@@ -111,7 +112,7 @@ def test_any_name_passes_the_cohort_check(name):
     ]
     events = table([row | {"subject_id": f"S{n:016}"} for n in range(20) for row in rows])
     tracer = Tracer(exact_vocabulary(events))
-    for chart in charts(events, Identities(1)):
+    for chart in charts(as_charted(events), Identities(1)):
         tracer.trace(chart, "chart")
     assert list(tracer.strangers) == []
 

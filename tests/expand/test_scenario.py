@@ -13,6 +13,7 @@ from tampering import edit, failed, reseal
 from wards import NOW, simulated_cohort
 
 from cem.bench.benchmark import load_benchmark
+from expand.chart_events import as_charted
 from expand.charts import charts
 from expand.identities import Identities
 from expand.scenario import set_scene
@@ -58,7 +59,7 @@ def test_a_short_code_needs_its_unit_and_is_used_once_in_an_instant():
         lab(1, 6, 4, "LOINC/2823-3", "meq/L"),
     ]
     for name, wanted in (("medagentbench", [["GLU"], [], [], ["K"]]), ("medschool", [[]] * 4)):
-        [chart] = charts(table(rows), Identities(1), load_benchmark(name).scenario)
+        [chart] = charts(as_charted(table(rows)), Identities(1), load_benchmark(name).scenario)
         assert [[c["code"] for c in found["code"]["coding"][1:]] for found in of_type(chart, "Observation")] == wanted
 
 

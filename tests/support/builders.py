@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from expand.chart_events import as_charted
 from expand.charts import charts
 from expand.identities import Identities
 from tokenizer.discovery.budget import Budget
@@ -31,7 +32,7 @@ def table(rows):
 def chart_of(*rows, sex="F", age=60.5):
     """The resources of patient 1, who has this age at minute 0."""
     facts = [event(1, 0, "sex", f"GENDER//{sex}"), event(1, -round(age * 525_960), "birth", "MEDS_BIRTH")]
-    [chart] = charts(table([*facts, *rows]), Identities(1))
+    [chart] = charts(as_charted(table([*facts, *rows])), Identities(1))
     return chart
 
 
