@@ -1,11 +1,16 @@
-"""Turns a search's filters into SQL over `resources r`. Whatever it does not understand is refused, never ignored."""
+"""Turns a search's filters into SQL over `resources r`, and each of their values into a test of a row of `terms`.
 
+Whatever it does not understand is refused, never ignored.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple
 
-from cem.server.matching import VISIBLE, Bindings, split, value_test
 from cem.server.outcomes import Refusal
 from cem.server.parameters import FIELDS, OF_META, PARAMETERS, REFERENCE_FIELDS, Parameter, fields_of, names_of_kind
+from cem.server.terms import IMPLICIT_SYSTEM, folded, span
 
 Query = Sequence[tuple[str, str]]
 CONTROLS = ("_count", "_offset", "_after", "_sort", "_summary", "_total", "_format", "_pretty", "_elements")
@@ -14,6 +19,45 @@ _MODIFIERS = {"token": ("text", "not"), "string": ("exact", "contains"), "refere
 _NARROWEST_FIRST = ("reference", "string", "token", "date", "quantity")
 _BOOLEANS = ("active", "deceased")
 _ADDRESS = "r.type || '/' || r.id"
+# Whether the episode `:layer` sees the row `r` of `resources`.
+VISIBLE = """(
+    (+r.layer = 0 AND r.place NOT IN (SELECT place FROM resources WHERE layer = :layer))
+    OR (+r.layer = :layer AND r.body IS NOT NULL)
+)"""
+# A term's span runs from `value` up to `more`, and the span searched for from `start` up to `end`.
+_DATE_PREFIXES = {
+    "eq": "value >= {start} AND more <= {end}",
+    "ne": "NOT (value >= {start} AND more <= {end})",
+    "gt": "more > {end}",
+    "ge": "more > {start}",
+    "lt": "value < {start}",
+    "le": "value < {end}",
+    "sa": "value >= {end}",
+    "eb": "more <= {start}",
+}
+# As in R4, a number is equal within its last digit, and greater or less exactly.
+_NUMBER_PREFIXES = {
+    "eq": "value >= {low} AND value < {high}",
+    "ne": "NOT (value >= {low} AND value < {high})",
+    "gt": "value > {number}",
+    "ge": "value >= {number}",
+    "lt": "value < {number}",
+    "le": "value <= {number}",
+    "sa": "value >= {high}",
+    "eb": "value < {low}",
+    "ap": "abs(value - {number}) <= abs({number}) / 10",
+}
+_UNIT = "CASE WHEN json_valid(more) THEN json_extract(more, '$[{}]') END"  # SQLite may try it on other fields first
+_NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,20})?([eE][+-]?\d{1,2})?", re.ASCII)
+
+
+class Bindings(dict[str, Any]):
+    """The values of a statement. Nothing that a client typed is ever in the SQL itself."""
+
+    def __call__(self, value: Any) -> str:
+        name = f"v{len(self)}"
+        self[name] = value
+        return f":{name}"
 
 
 class _Filter(NamedTuple):
@@ -36,9 +80,8 @@ def parameter_of(resource_type: str, name: str, kind: str | None = None) -> Para
         raise Refusal(400, f"There is no resource type {resource_type!r} here. Use {', '.join(sorted(PARAMETERS))}.")
     known = names_of_kind(resource_type, kind) if kind else list(PARAMETERS[resource_type])
     if name not in known:
-        choices = (
-            ", ".join([*sorted(known), *(() if kind else ("_id", *OF_META, "_has", *INCLUDES, *CONTROLS))]) or "another"
-        )
+        general = () if kind else ("_id", *OF_META, "_has", *INCLUDES, *CONTROLS)
+        choices = ", ".join([*sorted(known), *general]) or "another"
         raise Refusal(400, f"{resource_type} has no {kind or 'search'} parameter {name!r} here. Use {choices}.")
     return PARAMETERS[resource_type][name]
 
@@ -83,7 +126,7 @@ def everything(resource_type: str, resource_id: str, query: Query, bind: Binding
 def _in_care_period(name: str, value: str, bind: Bindings) -> str:
     """What has no date stays, and so does the patient."""
     dated = in_fields(field for (of, kind, _), field in FIELDS.items() if kind == "date" and of != "Patient")
-    test = value_test(name, Parameter("date", ""), "", ("ge" if name == "start" else "le") + value, bind)
+    test = _value_test(name, Parameter("date", ""), "", ("ge" if name == "start" else "le") + value, bind)
     return f"(NOT {_has_term(dated)} OR {_has_term(f'{dated} AND {test}')})"
 
 
@@ -110,7 +153,7 @@ def _filter(resource_type: str, key: str, value: str, bind: Bindings) -> _Filter
         present = _has_term(in_fields(field + text for field in fields for text in (0, 1)))
         return _Filter(breadth, None, f"NOT {present}" if value == "true" else present)
     within = in_fields(field + (modifier == "text") for field in fields)
-    tests = (value_test(name, parameter, modifier, alternative, bind) for alternative in split(value, ","))
+    tests = (_value_test(name, parameter, modifier, alternative, bind) for alternative in _split(value, ","))
     either = " OR ".join(f"({within} AND {test})" for test in tests)
     if modifier == "not":
         return _Filter(breadth, None, f"NOT {_has_term(either)}")
@@ -121,7 +164,7 @@ def _in_meta(name: str, modifier: str, value: str, bind: Bindings) -> str:
     kind, terms = OF_META[name]
     if modifier and (kind, modifier) != ("token", "not"):
         raise Refusal(400, f"{name} takes no modifier {modifier!r} here.")
-    tests = (value_test(name, Parameter(kind, ""), "", alternative, bind) for alternative in split(value, ","))
+    tests = (_value_test(name, Parameter(kind, ""), "", alternative, bind) for alternative in _split(value, ","))
     return f"{'NOT' if modifier else ''} EXISTS (SELECT 1 FROM ({terms}) WHERE {' OR '.join(tests)})"
 
 
@@ -149,3 +192,70 @@ def _linked(resource_type: str, key: str, value: str, bind: Bindings) -> str:
     if key.startswith("_has") or "." in key:
         raise Refusal(400, "A chain or _has goes one level deep here. Search in two steps.")
     return where(resource_type, [(key, value)], bind)
+
+
+def _value_test(name: str, parameter: Parameter, modifier: str, written: str, bind: Bindings) -> str:
+    text = _unescaped(written).strip()
+    if not text:
+        raise Refusal(400, f"{name} has an empty value beside a comma. Remove the comma.")
+    if modifier in ("text", "contains"):
+        return f"instr(value, {bind(folded(text))})"
+    if modifier == "exact":
+        return f"value = {bind(folded(text))} AND more = {bind(text)}"
+    if parameter.kind == "string":
+        return f"value >= {bind(folded(text))} AND value < {bind(folded(text) + chr(0x10FFFF))}"
+    if parameter.kind == "reference":
+        text = text.partition("/_history/")[0]
+        address = "/".join(text.split("/")[-2:]) if "/" in text else f"{modifier or parameter.target}/{text}"
+        return f"value = {bind(address)}"
+    if parameter.kind == "date":
+        return _date_test(name, text, bind)
+    first, *rest = map(_unescaped, _split(written.strip(), "|"))
+    if parameter.kind == "quantity":
+        return _quantity_test(name, first, rest, bind)
+    if not rest:
+        return f"value = {bind(text)}"
+    in_system = f"more IN ({bind(first)}, {bind(IMPLICIT_SYSTEM if first.startswith(IMPLICIT_SYSTEM) else first)})"
+    return f"value = {bind(code)} AND {in_system}" if (code := "|".join(rest)) else in_system
+
+
+def _date_test(name: str, text: str, bind: Bindings) -> str:
+    prefix = text[:2] if text[:2] in _DATE_PREFIXES else ""
+    try:
+        start, end = span(text.removeprefix(prefix).replace(" ", "+"))  # an unescaped plus sign is a space here
+    except ValueError:
+        raise Refusal(
+            400,
+            f"{name} takes a time such as 2023-11-13 or 2023-11-13T10:15:00+00:00, after one of "
+            f"{', '.join(_DATE_PREFIXES)} or alone, not {text!r}. For a range, give {name} twice.",
+        ) from None
+    return _DATE_PREFIXES[prefix or "eq"].format(start=bind(start), end=bind(end))
+
+
+def _quantity_test(name: str, text: str, unit: list[str], bind: Bindings) -> str:
+    prefix = text[:2] if text[:2] in _NUMBER_PREFIXES else ""
+    if not _NUMBER.fullmatch(text.removeprefix(prefix)) or len(unit) not in (0, 2):
+        raise Refusal(
+            400,
+            f"{name} takes a number such as 5.4, 5.4||mg/dL or 5.4|http://unitsofmeasure.org|mg/dL, after one of "
+            f"{', '.join(_NUMBER_PREFIXES)} or alone. For a range, give {name} twice.",
+        )
+    number = Decimal(text.removeprefix(prefix))
+    half = Decimal("0.5").scaleb(int(number.as_tuple().exponent))
+    ends = {"number": number, "low": number - half, "high": number + half}
+    tests = [_NUMBER_PREFIXES[prefix or "eq"].format(**{end: bind(float(at)) for end, at in ends.items()})]
+    system, code = unit or ("", "")
+    if system:
+        tests.append(f"{_UNIT.format(0)} = {bind(system)}")
+    if code:  # without a system, the unit's text counts too
+        tests.append(f"{bind(code)} IN ({_UNIT.format(1)}, {_UNIT.format(1 if system else 2)})")
+    return " AND ".join(tests)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """At each separator that no backslash escapes."""
+    return re.findall(rf"(?:^|[{separator}])((?:\\.|[^{separator}])*)", text, re.DOTALL)
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([\\,|$])", r"\1", text)

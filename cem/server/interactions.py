@@ -114,9 +114,8 @@ class View:
         """Why a write of `body` would be refused: an update if there is an id, or else a create."""
         name = body.get("resourceType") if isinstance(body, dict) else None
         if name not in (choices := [resource_type] if resource_type else sorted(PARAMETERS)):
-            return [
-                Fault("resourceType", f"the body must be a JSON object whose resourceType is {' or '.join(choices)}")
-            ]
+            wanted = " or ".join(choices)
+            return [Fault("resourceType", f"the body must be a JSON object whose resourceType is {wanted}")]
         if resource_id and body.get("id") != resource_id:
             return [Fault(f"{name}.id", f'it must be "{resource_id}", as in the address')]
         resource = mended(body) | {"id": resource_id or "new"}
@@ -131,10 +130,8 @@ class View:
             require_type(resource_type)
         if (method, name) == ("POST", "$validate"):
             given = {"resource": body} | dict(query) | _parameters(body)
-            if given.keys() - {"resource", "mode", "_format", "_pretty"} or given.get("mode", "create") not in (
-                "create",
-                "update",
-            ):
+            unknown = given.keys() - {"resource", "mode", "_format", "_pretty"}
+            if unknown or given.get("mode", "create") not in ("create", "update"):
                 raise Refusal(400, "$validate takes a resource, and the mode create or update. It knows no profiles.")
             return findings(self.faults_in(given["resource"], resource_type, resource_id))
         if method in ("GET", "POST") and name == "_search" and on and not resource_id:

@@ -1,5 +1,6 @@
 """The one table of search parameters: those that benchmarks and agents call. Indexing and `metadata` follow from it."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 
@@ -10,16 +11,7 @@ class Parameter(NamedTuple):
     target: str | None = None  # the type of a bare id
 
 
-def _token(paths: str) -> Parameter:
-    return Parameter("token", paths)
-
-
-def _string(paths: str) -> Parameter:
-    return Parameter("string", paths)
-
-
-def _date(paths: str) -> Parameter:
-    return Parameter("date", paths)
+_token, _string, _date = partial(Parameter, "token"), partial(Parameter, "string"), partial(Parameter, "date")
 
 
 def _to(target: str, paths: str) -> Parameter:

@@ -11,6 +11,7 @@ from pydantic import Field, StrictFloat, StrictInt, StrictStr, TypeAdapter
 from cem.server.filters import (
     CONTROLS,
     INCLUDES,
+    Bindings,
     Query,
     everything,
     in_fields,
@@ -19,7 +20,6 @@ from cem.server.filters import (
     referring,
     where,
 )
-from cem.server.matching import Bindings
 from cem.server.outcomes import Refusal
 from cem.server.parameters import PARAMETERS, REFERENCE_FIELDS, fields_of, names_of_kind
 

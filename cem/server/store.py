@@ -1,19 +1,21 @@
 """A cohort in SQLite, and each episode's writes as a layer over it. The cohort's own rows never change."""
 
+import gc
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from hashlib import blake2s
+from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
 
 import orjson
 
-from cem.server.filling import fill, place_of
-from cem.server.matching import VISIBLE
+from cem.server.filters import VISIBLE
 from cem.server.outcomes import Refusal
 from cem.server.search import Search
-from cem.server.terms import span, terms_of
+from cem.server.terms import INDEXED, span, terms_in, terms_of
 from expand.codes import Json
 from tokenizer.errors import CemError
 
@@ -35,6 +37,16 @@ _REFERRED_TO = ("Patient", "Encounter", "Practitioner", "Organization")  # by a 
 # Work is counted in steps of SQLite's virtual machine and not by the clock, so that a busy machine refuses no more.
 MOST_STEPS, _STEPS_PER_RESOURCE = 100_000_000, 200
 _STEPS_TO_PARSE, _STEPS_BETWEEN_CHECKS = 5000, 100_000
+_BATCH = 20_000
+_ELEMENTS = """
+    CREATE TABLE elements (number INTEGER, field INTEGER, value, more, PRIMARY KEY (number, field, value, more))
+        WITHOUT ROWID
+"""
+_TERMS_OF_EACH = """
+    INSERT OR IGNORE INTO terms SELECT :first + resource.key, field, elements.value, more
+    FROM json_each(:held) resource CROSS JOIN json_each(resource.value) element
+    CROSS JOIN elements ON number = element.value
+"""
 
 
 class Row(NamedTuple):
@@ -64,7 +76,7 @@ class Store:
         self._db = sqlite3.connect("", check_same_thread=False)
         try:
             self._db.executescript(f"{_SETTINGS} {_TABLES}")
-            fill(self._db, resources, int(now.timestamp() * 1000))
+            _fill(self._db, resources, int(now.timestamp() * 1000))
             self._db.executescript(_INDEXES)
         except sqlite3.OperationalError as error:
             self._db.close()
@@ -144,7 +156,7 @@ class Store:
             self._db.execute("DELETE FROM resources WHERE key = ?", (old_key,))
         body = None if resource is None else orjson.dumps(resource)
         updated = resource and span(resource["meta"]["lastUpdated"])[0]
-        row = (key, layer, resource_type, resource_id, place or place_of(resource_id, key), version, body, updated)
+        row = (key, layer, resource_type, resource_id, place or _place_of(resource_id, key), version, body, updated)
         self._db.execute("INSERT INTO resources VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         change = (layer, f"{resource_type}/{resource_id}", before, body)
         self._db.execute("INSERT INTO history VALUES (?, ?, ?, ?)", change)
@@ -183,3 +195,52 @@ class Store:
             )
             self._db.execute("DELETE FROM resources WHERE layer = ?", (layer,))
             self._db.execute("DELETE FROM history WHERE layer = ?", (layer,))
+
+
+def _place_of(resource_id: str, key: int) -> int:
+    """Its rank in unsorted results. FHIR promises no order, so this one is fixed but tells nothing, such as time."""
+    return int.from_bytes(blake2s(resource_id.encode(), digest_size=4).digest()) << 31 | key
+
+
+def _fill(db: sqlite3.Connection, resources: Iterable[Json], updated: int) -> None:
+    """This is most of the wait for `cem serve`, so it is written for speed."""
+    numbered, first = enumerate(resources, 1), 1
+    with db, _without_collecting():
+        db.execute(_ELEMENTS)
+        while added := _add(db, islice(numbered, _BATCH), first, updated):
+            first += added
+        db.execute("DROP TABLE elements")
+
+
+def _add(db: sqlite3.Connection, batch: Iterator[tuple[int, Json]], first: int, updated: int) -> int:
+    """A cohort repeats its codes, references and times, so the terms of each distinct element are found once."""
+    numbers: dict[tuple[str, str, bytes], int] = {}
+    rows, terms, held = [], [], []
+    for key, resource in batch:
+        name, elements = resource["resourceType"], []
+        for element in INDEXED[name]:
+            if element in resource:
+                content = (name, element, orjson.dumps(resource[element]))
+                if (number := numbers.get(content)) is None:
+                    number = numbers[content] = len(numbers)
+                    terms += [(number, *term) for term in terms_in(resource, element)]
+                elements.append(number)
+        held.append(elements)
+        rows.append((key, name, resource["id"], _place_of(resource["id"], key), orjson.dumps(resource), updated))
+    db.executemany("INSERT INTO resources VALUES (?, 0, ?, ?, ?, 1, ?, ?)", rows)
+    db.executemany("INSERT OR IGNORE INTO elements VALUES (?, ?, ?, ?)", terms)
+    db.execute(_TERMS_OF_EACH, {"first": first, "held": orjson.dumps(held).decode()})
+    db.execute("DELETE FROM elements")
+    return len(rows)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Parsed JSON has no cycles, and looking for them would take as long as the work itself."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

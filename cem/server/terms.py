@@ -16,7 +16,7 @@ from expand.codes import Json
 # The field, then one of: a code and its system; a folded text and its spelling; a reference; a number and its unit's
 # system, code and text in JSON; the first millisecond of a span and the one after it.
 Term = tuple[int, str | float, str | int]
-FHIRS_OWN = "http://hl7.org/fhir/"  # stands for the system of a plain code, which a resource does not state
+IMPLICIT_SYSTEM = "http://hl7.org/fhir/"  # stands for the system of a plain code, which a resource does not state
 _FOREVER = 2**60
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:T(\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|[+-]\d\d:\d\d)?)?)?)?", re.ASCII)
@@ -88,7 +88,9 @@ def _at(resource: Json, steps: list[str]) -> list[Any]:
 
 def _codes(value: Json | str) -> Iterator[tuple[str | None, str]]:
     """Of a code, Coding, CodeableConcept, Identifier or ContactPoint."""
-    for coding in [{"code": value, "system": FHIRS_OWN}] if isinstance(value, str) else value.get("coding", [value]):
+    for coding in (
+        [{"code": value, "system": IMPLICIT_SYSTEM}] if isinstance(value, str) else value.get("coding", [value])
+    ):
         yield coding.get("code") or coding.get("value"), coding.get("system", "")
 
 

@@ -244,12 +244,9 @@ def _dosage(drug: Json) -> list[str]:
         amounts = (
             amount(given.get(name, {})) for name in ("dose", "doseQuantity", "doseRange", "rateQuantity", "rateRatio")
         )
-        timing, as_needed = (
-            dosage.get("timing", {}),
-            dosage.get("asNeededBoolean") or "asNeededCodeableConcept" in dosage,
-        )
+        as_needed = dosage.get("asNeededBoolean") or "asNeededCodeableConcept" in dosage
         parts = [" at ".join(filter(None, amounts)), words(dosage["route"]) if "route" in dosage else ""]
-        parts += [_frequency(timing), "as needed" if as_needed else ""]
+        parts += [_frequency(dosage.get("timing", {})), "as needed" if as_needed else ""]
         is_told = parts[0] and re.search(rf"(?<![\d.]){re.escape(parts[0])}", text)
         described += [text] if is_told else [" ".join(filter(None, parts)), text]
     return described
@@ -259,10 +256,7 @@ def _frequency(timing: Json) -> str:
     repeat = timing.get("repeat", {})
     if "period" not in repeat:
         return words(timing["code"]) if "code" in timing else ""
-    times, period, unit = (
-        repeat.get("frequency", 1),
-        float(repeat["period"]),
-        _PERIOD_UNITS.get(repeat.get("periodUnit")),
-    )
+    times, period = repeat.get("frequency", 1), float(repeat["period"])
+    unit = _PERIOD_UNITS.get(repeat.get("periodUnit"))
     often = {1: "once", 2: "twice"}.get(times, f"{times} times")
     return f"{often} every {unit}" if period == 1 else f"{often} every {period:g} {unit}s"

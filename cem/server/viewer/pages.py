@@ -13,8 +13,8 @@ from starlette.responses import HTMLResponse
 from cem.server.filters import Query
 from cem.server.search import Search, parse_search
 from cem.server.store import Store
-from cem.server.viewer import entries, items, plots
-from cem.server.viewer.results import series_in
+from cem.server.viewer import entries, items
+from cem.server.viewer.results import course, gauge, series_in
 from cem.server.viewer.timeline import timeline
 from expand.codes import Json
 from tokenizer.extract.events import ENCOUNTER_CLASSES, SEX_CODES
@@ -41,7 +41,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(course=plots.course, gauge=plots.gauge, choices=_CHOICES, Standing=items.Standing)
+_TEMPLATES.globals.update(course=course, gauge=gauge, choices=_CHOICES, Standing=items.Standing)
 _TEMPLATES.filters["figure"] = lambda number: f"{number:.10g}"
 
 
