@@ -40,7 +40,7 @@ class Tables:
         texts |= {f"{token.kind.upper()}//{token.code}" for token in tokens if token.kind in ENCOUNTER_KINDS}
         texts |= omop.OMOP_WORDS | {part for code in codes for part in omop.concept_of(code)}
         self._texts = texts | {text[: most - 1] for text in texts for most in (omop.LONGEST_CODE, omop.LONGEST_NAME)}
-        concepts = {getattr(token, "concept_id", None) for token in tokens} | omop.STANDARD_IDS
+        concepts = {token.concept_id for token in tokens} | omop.STANDARD_IDS
         local = range(omop.FIRST_LOCAL_ID, omop.FIRST_LOCAL_ID + 2 * len(tokens) + len(ROUTES))
         is_result = _as_number(tracer.values.__contains__)
         # By the name of the column. The first that fits counts, and any other column holds texts.

@@ -7,17 +7,24 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from privacy_audit.attacks import (
+    AuditedModel,
+    Distances,
+    Membership,
+    Pool,
+    Recovered,
+    draw_pool,
+    ease,
+    extract,
+    find_copies,
+    infer_membership,
+)
 from privacy_audit.canaries import Canaries, check_clip, guess_gradients
 from privacy_audit.check import Check, guarded
 from privacy_audit.claim import Claim
-from privacy_audit.copies import Distances, find_copies
-from privacy_audit.extraction import Recovered, extract
 from privacy_audit.guessing import Game
 from privacy_audit.identifiers import check_identifiers
-from privacy_audit.membership import Membership, ease, infer_membership
 from privacy_audit.phi import Scanner
-from privacy_audit.pool import Pool, draw_pool
-from privacy_audit.protocol import AuditedModel
 from privacy_audit.published import check_published
 from privacy_audit.training_checks import Probe, Tally, check_noise, check_sampling, check_sensitivity
 from privacy_audit.vocabulary_checks import check_release_noise, check_thresholds

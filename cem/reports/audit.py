@@ -12,11 +12,10 @@ from cem.folders.spending import Spending
 from cem.reports.disclosure import released_codes
 from cem.reports.plots import BLUE, GREY, ORANGE, diagonal, plot
 from cem.reports.render import render
+from privacy_audit.attacks import Distances, Membership
 from privacy_audit.check import Check
 from privacy_audit.claim import Claim
-from privacy_audit.copies import Distances
 from privacy_audit.guessing import Game
-from privacy_audit.membership import Membership
 from privacy_audit.model_audit import Findings
 from tokenizer.timelines.vocabulary import Vocabulary
 

@@ -16,7 +16,7 @@ from expand.formats import WRITERS
 from expand.identities import Identities
 from expand.notes.reading import text_of
 from expand.public_facts.rules import with_public_facts
-from privacy_audit.cohort_files import Reading
+from privacy_audit.cohort_check import Reading
 from privacy_audit.provenance import Tracer
 from tokenizer.extract.events import CLINICAL_KINDS, Kind, of_kind
 from tokenizer.timelines.vocabulary import Scale, Token

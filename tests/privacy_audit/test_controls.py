@@ -15,8 +15,8 @@ from cem.folders.private import PrivateFolder
 from cem.model.folder import read_model
 from cem.pipeline.audit import case_of
 from cem.training.step import NoisyOptimizer
+from privacy_audit.attacks import draw_pool
 from privacy_audit.model_audit import audit_model
-from privacy_audit.pool import draw_pool
 from tokenizer.extract.split import HELD_OUT_SHARE
 from tokenizer.timelines.codec import Timelines, encode
 
