@@ -114,7 +114,6 @@ def sample(
     `add` joins "labs" or "stays" from the models in the package. `public_facts` adds allergies, vaccines, usual doses
     and clinic hours by rule. Only "hospital" gets either without asking.
     """
-
     order = Order(
         n, seed=seed, now=now, format=format, benchmark=benchmark, with_=with_, add=add, public_facts=public_facts
     )

@@ -27,9 +27,11 @@ from tokenizer.timelines.vocabulary import Floats, Vocabulary
 _EACH_SIDE = 1000
 _LONGEST = 1000  # rows of a chart that are looked at
 _FEWEST = 20  # on each side, for rates to be worth showing
+# Of extraction.
 _PREFIX = _SUFFIX = 50
 _NEAR = 0.9
 _RARE_QUANTILE = 0.75
+# Of copies.
 _COMPARED = 62  # events of a chart; with sex and age, a machine word of edit distance
 _VALUE_BANDS = 4
 _MOST_SAMPLES, _MOST_EVENTS = 50_000, 450_000

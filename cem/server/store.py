@@ -37,7 +37,7 @@ _REFERRED_TO = ("Patient", "Encounter", "Practitioner", "Organization")  # by a 
 # Work is counted in steps of SQLite's virtual machine and not by the clock, so that a busy machine refuses no more.
 MOST_STEPS, _STEPS_PER_RESOURCE = 100_000_000, 200
 _STEPS_TO_PARSE, _STEPS_BETWEEN_CHECKS = 5000, 100_000
-_BATCH = 20_000
+_BATCH = 20_000  # resources that are filled in at a time
 _ELEMENTS = """
     CREATE TABLE elements (number INTEGER, field INTEGER, value, more, PRIMARY KEY (number, field, value, more))
         WITHOUT ROWID

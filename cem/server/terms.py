@@ -88,9 +88,8 @@ def _at(resource: Json, steps: list[str]) -> list[Any]:
 
 def _codes(value: Json | str) -> Iterator[tuple[str | None, str]]:
     """Of a code, Coding, CodeableConcept, Identifier or ContactPoint."""
-    for coding in (
-        [{"code": value, "system": IMPLICIT_SYSTEM}] if isinstance(value, str) else value.get("coding", [value])
-    ):
+    codings = [{"code": value, "system": IMPLICIT_SYSTEM}] if isinstance(value, str) else value.get("coding", [value])
+    for coding in codings:
         yield coding.get("code") or coding.get("value"), coding.get("system", "")
 
 
