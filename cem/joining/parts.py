@@ -32,7 +32,6 @@ class Part:
         ends = prefixes.filter(~of_kind(Kind.SEX, Kind.BIRTH)).group_by("subject_id").agg(given=pl.col("time").max())
         ends = ends.sort("subject_id")
         whole = self.network.continued(timelines, np.zeros(len(timelines), np.int64) + max_events, random)
-        whole = self.network.calibrated(whole)
         gained = whole.elapsed[whole.offsets[1:] - 1] - timelines.elapsed[timelines.offsets[1:] - 1]
         last_times = ends.select(pl.col("given") + pl.duration(seconds=pl.lit(gained.round().astype(np.int64))))
         events = decode(whole, self.tokens, ends["subject_id"].to_list(), last_times.to_series().to_list())

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -108,12 +109,23 @@ class Network(nn.Module, ABC):
     def forecasts(self, timelines: Timelines) -> Iterator[Forecast]:
         """Of every row but the start tokens, in any order."""
 
-    @abstractmethod
     def continued(self, prefixes: Timelines, max_events: Ints, random: np.random.Generator | None) -> Timelines:
         """Each prefix, which must lack its end, and a future for it: the likeliest one if `random` is None.
 
         A record that gains `max_events` or reaches the greatest age has its encounters closed and ends there.
         """
+        whole = self._futures(prefixes, max_events, random)
+        patient = whole.patient_of_row()
+        is_added = np.arange(len(patient)) - whole.offsets[patient] >= np.diff(prefixes.offsets)[patient]
+        return replace(whole, quantile=np.where(is_added, self._calibrated(whole).quantile, whole.quantile))
+
+    @abstractmethod
+    def _futures(self, prefixes: Timelines, max_events: Ints, random: np.random.Generator | None) -> Timelines:
+        """As `continued`, with the values as they are drawn."""
+
+    @abstractmethod
+    def _calibrated(self, timelines: Timelines) -> Timelines:
+        """Whole records, with their values corrected as those of `sample` are."""
 
     @abstractmethod
     def sample(
@@ -128,10 +140,6 @@ class Network(nn.Module, ABC):
 
         From format 3 on, only records of `least_visits` or more are drawn, if the model knows of any.
         """
-
-    def calibrated(self, timelines: Timelines) -> Timelines:
-        """Whole records with their values corrected as those of `sample` are. `continued` leaves that out."""
-        return timelines
 
     def with_values(self, timelines: Timelines, luck: Floats) -> Timelines:
         """The same events with new values. `luck` has a normal score for each row, which settles its error."""

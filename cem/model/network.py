@@ -124,7 +124,7 @@ class InstantNetwork(Network):
             tokens = found.tokens[at][:, families.family[:-1]] * families.share[:-1]
             yield Forecast(rows, tokens, found.gap[at], np.where(is_first[rows], found.quantile[at], np.nan))
 
-    def continued(self, prefixes: Timelines, max_events: Ints, random: Random) -> Timelines:
+    def _futures(self, prefixes: Timelines, max_events: Ints, random: Random) -> Timelines:
         size = self._size_after(prefixes, random)
         futures = sampler.continued(self.heads, self.families.merged(prefixes), size, max_events, random)
         return self.families.continuing(prefixes, futures, random)
@@ -180,20 +180,19 @@ class InstantNetwork(Network):
             people = sampler.beginnings(shares, races, min(at_once, count - done), self.features.grammar, random)
             size = Size(np.full(len(people), least_visits - 1), np.zeros(len(people)))
             size = sizes.draw_longer(people.age, size, random) if sizes else size
-            yield self._calibrated(
+            yield self._calibrated_families(
                 sampler.continued(self.heads, people, size, np.full(len(people), max_events), random)
             )
 
     def with_values(self, timelines: Timelines, luck: Floats) -> Timelines:
-        merged, is_first = self.families.merged(timelines), self.families.first_members(timelines)
-        merged = replace(merged, quantile=sampler.quantiles_given(self.heads, merged, luck[is_first]))
-        return replace(timelines, quantile=self._calibrated(merged).quantile[np.cumsum(is_first) - 1])
+        is_first = self.families.first_members(timelines)
+        drawn = sampler.quantiles_given(self.heads, self.families.merged(timelines), luck[is_first])
+        return self._calibrated(replace(timelines, quantile=drawn[np.cumsum(is_first) - 1]))
 
-    def calibrated(self, timelines: Timelines) -> Timelines:
-        is_first, quantile = self.families.first_members(timelines), timelines.quantile.copy()
-        quantile[is_first] = self._calibrated(self.families.merged(timelines)).quantile
-        return replace(timelines, quantile=quantile)
+    def _calibrated(self, timelines: Timelines) -> Timelines:
+        quantile = self._calibrated_families(self.families.merged(timelines)).quantile
+        return replace(timelines, quantile=quantile[np.cumsum(self.families.first_members(timelines)) - 1])
 
-    def _calibrated(self, merged: Timelines) -> Timelines:
+    def _calibrated_families(self, merged: Timelines) -> Timelines:
         merged = with_value_links(merged, self.value_links.cpu().numpy(), self.features.vocabulary)
         return without_offsets(merged, self.score_offsets.cpu().numpy())

@@ -47,8 +47,11 @@ class EventNetwork(Layers):
     def forecasts(self, timelines: Timelines) -> Iterator[Forecast]:
         return forecast.forecasts(self, timelines)
 
-    def continued(self, prefixes: Timelines, max_events: Ints, random: np.random.Generator | None) -> Timelines:
+    def _futures(self, prefixes: Timelines, max_events: Ints, random: np.random.Generator | None) -> Timelines:
         return sampler.continue_timelines(self, prefixes, max_events, random)
+
+    def _calibrated(self, timelines: Timelines) -> Timelines:
+        return sampler.with_calibrated_values(self, timelines)
 
     def sample(
         self,

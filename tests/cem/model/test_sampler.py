@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 from builders import event, exact_vocabulary, lab, table
-from references import DEVICES, assert_grammatical, in_format_2, random_network
-from scipy.special import logit
+from references import DEVICES, assert_grammatical, in_format_1, in_format_2, random_network
+from scipy.special import logit, ndtri
 from scipy.stats import ks_2samp
 
 from cem.model import layers, sampler
@@ -16,7 +16,7 @@ from cem.model.interface import Shape
 from cem.model.layers import SparseInputs
 from cem.model.windows import Batcher
 from cem.training.gradients import Layer
-from tokenizer.timelines.codec import Timelines, encode
+from tokenizer.timelines.codec import MAX_SCORE, Timelines, encode
 from tokenizer.timelines.grids import GAPS, IN_ENCOUNTER, MAX_AGE, MINUTE, YEAR
 from tokenizer.timelines.sizes import Size, size_of
 
@@ -205,6 +205,21 @@ def test_a_future_keeps_its_prefix(vocabulary, charts, random):
     assert (again.token == prefixes.token).all() and (again.elapsed == prefixes.elapsed).all()
     assert again.quantile == pytest.approx(prefixes.quantile, abs=2e-3, nan_ok=True)
     assert_grammatical(futures, network.grammar)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_future_s_values_are_calibrated_and_its_prefix_s_are_not(vocabulary, charts, version):
+    network = random_network(in_format_1(vocabulary) if version == 1 else vocabulary, spread=0.02)
+    given = np.diff(charts.offsets) // 2
+    prefixes = charts.take(np.arange(30), given)
+    drawn = network.continued(prefixes, np.full(30, 20), np.random.default_rng(0))
+    (network.value_shift[0] if version == 1 else network.score_offsets).fill_(0.5)
+    calibrated = network.continued(prefixes, np.full(30, 20), np.random.default_rng(0))
+    is_added = np.arange(len(drawn.token)) >= (drawn.offsets[:-1] + given)[drawn.patient_of_row()]
+    scores = ndtri(drawn.quantile)
+    assert np.isfinite(scores[is_added]).sum() > 20 and np.isfinite(scores[~is_added]).sum() > 20
+    expected = np.where(is_added, np.maximum(scores - 0.5, -MAX_SCORE), scores)
+    assert ndtri(calibrated.quantile) == pytest.approx(expected, abs=1e-5, nan_ok=True)
 
 
 def test_even_an_untrained_model_gives_no_woman_a_prostate_diagnosis():
