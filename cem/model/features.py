@@ -203,7 +203,6 @@ class View:
     time: Floats
     context: Tensor  # the state, then the facts at `time`
     events: Events
-    instant_links: Tensor  # of `code_by_present`, without a gradient; set with the `time`
 
     def __init__(self, features: Features, past: Past, window: Ints, device: torch.device) -> None:
         self.features, self.past, self.window, self.device = features, past, window, device

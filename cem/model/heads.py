@@ -23,7 +23,7 @@ from cem.model.interface import Shape
 from cem.model.layers import SparseLinear
 from cem.model.past import Events, Past, or_zero
 from cem.model.terms import term_named
-from cem.model.terms.term import CARRY, STATE_SCALE, Step, Sum
+from cem.model.terms.term import CARRY, STATE_SCALE, Step, Sum, Term
 from cem.model.terms.value_by_series import SERIES_PARTS
 from tokenizer.timelines.grammar import Ints
 from tokenizer.timelines.grids import ARRIVALS, GAP_SITUATIONS, GAPS
@@ -80,8 +80,9 @@ class Heads(nn.Module):
     def __init__(self, features: Features, shape: Shape) -> None:
         super().__init__()
         self.features, self.shape = features, shape
-        self.terms = {name: term_named(name)(features, shape) for name in shape.terms}
-        for name, term in self.terms.items():
+        self.terms: dict[str, Term] = {}
+        for name in shape.terms:
+            self.terms[name] = term = term_named(name)(features, shape, self.terms)
             self.add_module(name, term.layer)
         prior = outside = np.append(np.log(features.rates[:-1]), _END_ODDS)
         if features.sizes:
@@ -136,16 +137,8 @@ class Heads(nn.Module):
         """Once the time of the instant is known."""
         view = copy.copy(view)
         view.time = time
-        if "code_by_novelty" in self.terms:
-            view.instant_links = self._instant_links()
         view.context = torch.cat([view.state + self.total(Sum.TIMED_STATE, view, 1), view.facts], 1)
         return view
-
-    def _instant_links(self) -> Tensor:
-        table = getattr(self, "code_by_present", None)
-        if not isinstance(table, SparseLinear):
-            return self.prior.new_zeros(len(self.features.input_labels), self.features.tokens)
-        return table.links().detach() if table.fixed is None else table.fixed
 
     def odds_alone(self, view: View) -> Tensor:
         """Of each token, as the first of the instant."""

@@ -58,13 +58,15 @@ class SparseLinear(nn.Module):
         self.register_buffer("mask", mask, persistent=False)
 
     def links(self) -> Tensor:
+        if self.fixed is not None:
+            return self.fixed
         links: Tensor = self.weight
         if self._growth:  # Adam would undo the factor in the gradient, so it is left out
             links = links + (links * links.abs()).detach() * self._growth
         return links if self.mask is None else links * self.mask
 
     def forward(self, inputs: SparseInputs) -> Tensor:
-        outputs: Tensor = _SparseProduct.apply(self.links() if self.fixed is None else self.fixed, inputs)
+        outputs: Tensor = _SparseProduct.apply(self.links(), inputs)
         return outputs
 
 

@@ -4,7 +4,6 @@ from torch import Tensor, nn
 
 from cem.model.features import View
 from cem.model.terms.term import Sum, Term, Tuning
-from tokenizer.timelines.vocabulary import Floats
 
 
 class CodeByContext(Term):
@@ -12,9 +11,6 @@ class CodeByContext(Term):
 
     def build(self) -> nn.Module:
         return self.dense(self.context_labels, self.features.token_labels)
-
-    def emphasis(self) -> Floats:
-        return self.features.code_emphasis
 
     def __call__(self, view: View) -> Tensor:
         return self.of(view.context, view)

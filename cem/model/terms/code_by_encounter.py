@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from cem.model.features import View
 from cem.model.terms.term import CODE_GROWTH, Step, Sum, Term, Tuning
-from tokenizer.timelines.vocabulary import Floats
 
 
 class CodeByEncounter(Term):
@@ -17,9 +16,6 @@ class CodeByEncounter(Term):
         return self.table(
             features.token_labels[starts], features.token_labels, features.next_code[starts], growth=CODE_GROWTH
         )
-
-    def emphasis(self) -> Floats:
-        return self.features.code_emphasis
 
     def __call__(self, view: View) -> Tensor:
         position, token, _ = view.events

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import View
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 from tokenizer.timelines.grids import DAY
 
 _REPEAT_EDGES, _MISS_EDGES = np.array([1, 2, 3, 5, 9]), np.array([1, 2, 3, 5, 9, 17])
@@ -20,10 +20,7 @@ _SHARED = 0.6  # the size of a cell that all codes of a kind share. It rises abo
 
 class CodeByHabit(Term):
     adds_to, tuning = Sum.REPEAT, Tuning(3, 2, 0.06)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         by_code = product(self.features.token_labels, _OF_A_CODE)

@@ -6,17 +6,14 @@ Calibration goes on to fit its weights to the totals of the same cells.
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View, numbered
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import View, numbered
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 from tokenizer.timelines.totals import ONSET_CELLS, onset_cells
 
 
 class CodeByOnset(Term):
     adds_to, tuning = Sum.CODE, Tuning(3, 1.2, 0.03)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         return self.table(numbered("onset", ONSET_CELLS), self.features.kind_labels)

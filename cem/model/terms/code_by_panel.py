@@ -3,28 +3,22 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
+from cem.model.features import View
 from cem.model.layers import Diagonal
 from cem.model.terms.code_by_count import MOST_COUNTED, counted, to_rest_of_kind
-from cem.model.terms.term import Step, Sum, Term, Tuning
-from tokenizer.timelines.vocabulary import Floats
+from cem.model.terms.term import Needs, Step, Sum, Term, Tuning
 
 _STEPS = np.append(np.diff(np.log1p(np.arange(MOST_COUNTED + 1))), 0)  # of the log of that number
 
 
 class CodeByPanel(Term):
     adds_to, tuning = Sum.LATER_CODE, Tuning(5, 1.3, 0.005)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return bool(features.has_linked_value.any())
+    needs = Needs.RESULTS
 
     def build(self) -> nn.Module:
-        self.rows, self.columns = self.features.token_labels, ["odds"]
+        self.rows = self.outputs = self.features.token_labels
+        self.columns = ["odds"]
         return Diagonal(self.features.tokens)
-
-    def emphasis(self) -> Floats:
-        return self.features.code_emphasis
 
     def __call__(self, view: View) -> Tensor:
         events, ordinals = counted(view)

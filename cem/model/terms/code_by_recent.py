@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
-from cem.model.terms.term import CODE_GROWTH, Sum, Term, Tuning
+from cem.model.features import View
+from cem.model.terms.term import CODE_GROWTH, Needs, Sum, Term, Tuning
 from tokenizer.timelines.grids import DAY
 from tokenizer.timelines.vocabulary import Floats
 
@@ -14,10 +14,7 @@ _FAINTEST = 0.1
 
 class CodeByRecent(Term):
     adds_to, tuning = Sum.CODE, Tuning(4.5, 1.2, 0.25)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         return self.table(self.features.token_labels, self.features.token_labels, growth=CODE_GROWTH)

@@ -7,7 +7,6 @@ from cem.model.features import Features, View
 from cem.model.terms.term import Sum, Term, Tuning
 from tokenizer.extract.events import ETHNICITIES, RACES
 from tokenizer.timelines.grids import RACE_CELLS, YEAR
-from tokenizer.timelines.vocabulary import Floats
 
 _FACTS = "first visit", "visits", "span", *RACES, *ETHNICITIES
 _RACE_FACTS = np.array([[name in cell for name in _FACTS[3:]] for cell in RACE_CELLS], dtype=np.float32)
@@ -16,15 +15,12 @@ _RACE_FACTS = np.array([[name in cell for name in _FACTS[3:]] for cell in RACE_C
 class CodeByRecord(Term):
     adds_to, tuning = Sum.CODE, Tuning(3, 0.8, 0.06)
 
-    @staticmethod
-    def suits(features: Features) -> bool:
+    @classmethod
+    def suits(cls, features: Features) -> bool:
         return features.has_several_visits or bool(features.vocabulary.race_shares)
 
     def build(self) -> nn.Module:
         return self.dense(_FACTS, self.features.token_labels)
-
-    def emphasis(self) -> Floats:
-        return self.features.code_emphasis
 
     def __call__(self, view: View) -> Tensor:
         past, vocabulary = view.past, self.features.vocabulary

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cem.model.features import Features, View, numbered
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import View, numbered
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 from tokenizer.timelines.grids import GAPS, hats
 
 _REMAINING_KNOTS = np.log([2, 3, 5, 10, 30, 100])
@@ -14,10 +14,7 @@ _RATIO_KNOTS = np.log(2) * np.array([-8, -6, -4.5, -3, -2, -1, -0.5, 0, 0.5, 1, 
 
 class GapBySize(Term):
     adds_to, tuning = Sum.GAP, Tuning(3, 2.2)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         inputs = [*self.state_labels, *numbered("visits left", len(_REMAINING_KNOTS)), "first gap"]

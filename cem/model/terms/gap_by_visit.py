@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View, numbered
-from cem.model.terms.term import CODE_GROWTH, Sum, Term, Tuning
+from cem.model.features import View, numbered
+from cem.model.terms.term import CODE_GROWTH, Needs, Sum, Term, Tuning
 from tokenizer.timelines.grids import DAY, GAPS, hats
 
 _KNOTS = np.log(DAY * np.array([2, 10, 45, 270, 1500]))
@@ -13,10 +13,7 @@ _SHARES = hats(np.log(GAPS.typical), _KNOTS).T
 
 class GapByVisit(Term):
     adds_to, tuning = Sum.GAP, Tuning(5, 1.5, 0.14)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         return self.table(self.features.token_labels, numbered("gap", len(_KNOTS)), growth=CODE_GROWTH)

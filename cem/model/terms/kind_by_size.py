@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import SPAN_KNOTS, Features, View, numbered
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import SPAN_KNOTS, View, numbered
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 from tokenizer.timelines.grids import hats
 
 _ORDINAL_KNOTS, _VISIT_KNOTS = np.log([1, 2, 3, 5, 10, 30]), np.log([1, 2, 4, 8, 16, 40, 150])
@@ -12,10 +12,7 @@ _ORDINAL_KNOTS, _VISIT_KNOTS = np.log([1, 2, 3, 5, 10, 30]), np.log([1, 2, 4, 8,
 
 class KindBySize(Term):
     adds_to, tuning = Sum.KIND, Tuning(4, 2.2)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         inputs = len(_ORDINAL_KNOTS) + 2 * len(_VISIT_KNOTS) + len(SPAN_KNOTS) + 1

@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
+from cem.model.features import View
 from cem.model.past import Events, ranges
-from cem.model.terms.term import Step, Sum, Term, Tuning
+from cem.model.terms.term import Needs, Step, Sum, Term, Tuning
 from tokenizer.timelines.grammar import Ints
 from tokenizer.timelines.vocabulary import Floats
 
@@ -17,10 +17,7 @@ _RELATIONS = "new", "last came together", "last came apart"
 
 class RepeatByCompany(Term):
     adds_to, tuning = Sum.LATER_REPEAT, Tuning(6, 4)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         kinds = self.features.kind_labels

@@ -4,16 +4,13 @@ from itertools import product
 
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import View
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 
 
 class RepeatByContext(Term):
     adds_to, tuning = Sum.REPEAT, Tuning(2, 1.5)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         return self.dense(self.context_labels, list(product(self.features.kind_labels, ("longer ago", "last visit"))))

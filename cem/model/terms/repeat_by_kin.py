@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import View
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 from tokenizer.timelines.grids import DAY
 from tokenizer.timelines.kinship import lineage
 
@@ -15,10 +15,7 @@ _FACTS = "any", "has recurred", "interval", "visits"
 
 class RepeatByKin(Term):
     adds_to, tuning = Sum.REPEAT, Tuning(3, 3, 0.03)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return features.has_several_visits
+    needs = Needs.SEVERAL_VISITS
 
     def build(self) -> nn.Module:
         chapters = [(token.kind, lineage(token)[1][-1]) for token in self.features.vocabulary.tokens]

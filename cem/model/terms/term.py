@@ -1,7 +1,7 @@
 """What every term has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -49,6 +49,14 @@ class Sum(Enum):
     SERIES = auto()  # for each event with a value: see `value_of`
 
 
+class Needs(Enum):
+    """What a cohort must have for a term to learn anything."""
+
+    SEVERAL_VISITS = auto()
+    VALUES = auto()  # of results or doses
+    RESULTS = auto()  # whose values depend on other events
+
+
 class Tuning(NamedTuple):
     """How a term is trained. The numbers were tuned on public cohorts, and a stored model needs none of them.
 
@@ -70,28 +78,37 @@ class Term(ABC):
 
     adds_to: ClassVar[Sum]
     tuning: ClassVar[Tuning]
+    needs: ClassVar[Needs | None] = None
     rows: Labels = ()
     columns: Labels = ()
+    outputs: Labels = ()
 
-    def __init__(self, features: Features, shape: Shape) -> None:
-        self.features, self.shape = features, shape
+    def __init__(self, features: Features, shape: Shape, terms: Mapping[str, "Term"]) -> None:
+        self.features, self.shape, self._terms = features, shape, terms
         self.state_labels = numbered("state", shape.width)
         self.context_labels = [*self.state_labels, *features.fact_labels]
         self.layer = self.build()
         emphasis = torch.tensor(self.tuning.emphasis * self.emphasis(), dtype=torch.float32)
         self.layer.register_buffer("emphasis", emphasis, persistent=False)
 
-    @staticmethod
-    def suits(features: Features) -> bool:
+    @classmethod
+    def suits(cls, features: Features) -> bool:
         """Whether a new model of this vocabulary gets the term. One with nothing to learn would only gather noise."""
-        return True
+        has = {
+            Needs.SEVERAL_VISITS: features.has_several_visits,
+            Needs.VALUES: features.valued.any(),
+            Needs.RESULTS: features.has_linked_value.any(),
+        }
+        return cls.needs is None or bool(has[cls.needs])
 
     @abstractmethod
     def build(self) -> nn.Module: ...
 
     def emphasis(self) -> Floats | float:
-        """On each output, beside that of `tuning`."""
-        return 1.0
+        """On each output, beside that of `tuning`. Codes and values have theirs by rarity."""
+        if self.outputs is self.features.token_labels:
+            return self.features.code_emphasis
+        return self.features.value_emphasis if self.outputs is self.features.value_labels else 1.0
 
     def shrunk_part(self, weight: Tensor, learning_rate: float) -> Tensor:
         """What a step takes off the weight. The noise of many small links adds up, while a clear one is left alone.
@@ -122,14 +139,14 @@ class Term(ABC):
         raise NotImplementedError
 
     def dense(self, inputs: Labels, outputs: Labels, *, at_zero: bool = True) -> nn.Module:
-        self.rows, self.columns = outputs, inputs
+        self.rows, self.columns, self.outputs = outputs, inputs, outputs
         layer = nn.Linear(len(inputs), len(outputs), bias=False)
         if at_zero:
             nn.init.zeros_(layer.weight)
         return layer
 
     def table(self, inputs: Labels, outputs: Labels, first: Ints | None = None, *, growth: float = 0) -> nn.Module:
-        self.rows, self.columns = inputs, outputs
+        self.rows, self.columns, self.outputs = inputs, outputs, outputs
         return SparseLinear(len(inputs), len(outputs), first, growth=growth)
 
     def of(self, inputs: Tensor | SparseInputs, view: View) -> Tensor:
@@ -139,6 +156,11 @@ class Term(ABC):
         else:  # training wants the windows on the first axis
             outputs = self.layer(inputs.unflatten(0, (int(view.window[-1]) + 1, -1))).flatten(0, 1)
         return emphasize(outputs, self.layer.get_buffer("emphasis"))
+
+    def links_of(self, name: str) -> Tensor | None:
+        """Of another term's table, if the model has that term. They have no gradient, so only that term trains them."""
+        table = self._terms[name].layer if name in self._terms else None
+        return table.links().detach() if isinstance(table, SparseLinear) else None
 
     def links(self) -> np.ndarray:
         """Of a table, with a last row of zeros for input -1."""

@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import View
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 from cem.model.terms.value_by_series import SERIES_PARTS
 
 _FACTS = "mean", "only one", "swing", "height"
@@ -13,10 +13,7 @@ _GAIN = 2.5  # a mean lies near the latest values, so its distance from them is 
 
 class ValueByLevel(Term):
     adds_to, tuning = Sum.SERIES, Tuning(0.9, 0.35, 0.12)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return bool(features.has_linked_value.any())
+    needs = Needs.RESULTS
 
     def build(self) -> nn.Module:
         results = [self.features.token_labels[at] for at in np.flatnonzero(self.features.has_linked_value).tolist()]

@@ -2,23 +2,16 @@
 
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
-from cem.model.terms.term import VALUE_GROWTH, Sum, Term, Tuning
-from tokenizer.timelines.vocabulary import Floats
+from cem.model.features import View
+from cem.model.terms.term import VALUE_GROWTH, Needs, Sum, Term, Tuning
 
 
 class ValueByPast(Term):
     adds_to, tuning = Sum.VALUE, Tuning(0.55, 0.5, 0.33)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return bool(features.has_linked_value.any())
+    needs = Needs.RESULTS
 
     def build(self) -> nn.Module:
         return self.table(self.features.input_labels, self.features.value_labels, growth=VALUE_GROWTH)
-
-    def emphasis(self) -> Floats:
-        return self.features.value_emphasis
 
     def __call__(self, view: View) -> Tensor:
         return self.of(view.past_inputs, view)

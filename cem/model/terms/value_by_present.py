@@ -3,26 +3,20 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import Features, View
+from cem.model.features import View
 from cem.model.past import Events, or_zero
-from cem.model.terms.term import CARRY, VALUE_GROWTH, Step, Sum, Term, Tuning
+from cem.model.terms.term import CARRY, VALUE_GROWTH, Needs, Step, Sum, Term, Tuning
 from tokenizer.timelines.vocabulary import Floats
 
 
 class ValueByPresent(Term):
     adds_to, tuning = Sum.LATER_VALUE, Tuning(0.6, 0.5, 0.3)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return bool(features.has_linked_value.any())
+    needs = Needs.RESULTS
 
     def build(self) -> nn.Module:
         features = self.features
         later_values = np.where(features.is_score, 2 * features.value_slot[features.input_token] + 2, 0)
         return self.table(features.input_labels, features.value_labels, later_values, growth=VALUE_GROWTH)
-
-    def emphasis(self) -> Floats:
-        return self.features.value_emphasis
 
     def __call__(self, view: View) -> Tensor:
         return self.of(view.instant_inputs(view.events._replace(score=_surprise(view, view.events)), scores=True), view)

@@ -3,18 +3,15 @@
 import numpy as np
 from torch import Tensor, nn
 
-from cem.model.features import RECENCIES, Features, View, numbered, recencies
-from cem.model.terms.term import Sum, Term, Tuning
+from cem.model.features import RECENCIES, View, numbered, recencies
+from cem.model.terms.term import Needs, Sum, Term, Tuning
 
 SERIES_PARTS = "shift", "carry", "latest", "widening", "repeat", "repeat by level"
 
 
 class ValueBySeries(Term):
     adds_to, tuning = Sum.SERIES, Tuning(2, 0.8)
-
-    @staticmethod
-    def suits(features: Features) -> bool:
-        return bool(features.valued.any())
+    needs = Needs.VALUES
 
     def build(self) -> nn.Module:
         return self.table(
