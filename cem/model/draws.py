@@ -20,7 +20,9 @@ Random = np.random.Generator | None  # None takes the likeliest outcome of every
 Luck = Callable[[Ints], Floats]  # for some events, two rows of logistic draws: whether a value repeats, and its error
 
 
-def choose(weights: np.ndarray, random: np.random.Generator) -> Ints:
+def choose(weights: np.ndarray, random: Random) -> Ints:
+    if random is None:
+        return weights.argmax(1)
     reached = weights.cumsum(1, dtype=np.float64)
     chosen: Ints = (reached <= random.random((len(reached), 1)) * reached[:, -1:]).sum(1)
     return chosen
@@ -99,8 +101,7 @@ class Codes:
             odds = self.odds(rows)
             occurs, is_full = odds > luck[rows], self.added[rows] >= limit[rows]
             if len(opening := np.flatnonzero(self.added[rows] == 0)):
-                chances = first_to_occur(odds[opening])[:, :-1]
-                first = chances.argmax(1) if random is None else choose(chances, random)
+                first = choose(first_to_occur(odds[opening])[:, :-1], random)
                 occurs[opening] = np.arange(odds.shape[1]) == first[:, None]
             occurs[is_full] = (odds[is_full] > FORBIDDEN / 2) & grammar.closes[:-1]
             occurs[is_full, -1] = self._opened[rows[is_full]] == 0

@@ -76,9 +76,9 @@ def _code_losses(heads: Heads, view: View, batch: Microbatch) -> Tensor:
     alone = heads.odds_alone(view)
     opened = heads.odds_after_starts(view, events.take(is_start)) + alone if features.sizes else alone
     odds = heads.odds_within(view, events.take(~is_start)).add_(opened)
-    not_first, not_there, occurred = map(view.tensor, _grammar_masks(features, batch))
+    not_first, not_next, occurred = map(view.tensor, _grammar_masks(features, batch))
     with torch.no_grad():  # the chance of what is forbidden is zero, and so is its gradient
-        odds.view(-1).index_fill_(0, not_there, FORBIDDEN)
+        odds.view(-1).index_fill_(0, not_next, FORBIDDEN)
         alone.view(-1).index_fill_(0, not_first, FORBIDDEN)
     if features.sizes:
         loss = _losses_with_content(heads.content_odds(view), view, events, alone, opened, odds)
@@ -116,13 +116,13 @@ def _grammar_masks(features: Features, batch: Microbatch) -> tuple[Ints, Ints, I
     np.bitwise_xor.at(toggled.ravel(), grammar.closes[token] * len(before) + position, grammar.toggles[token])
     started = before ^ toggled[0]
     opened = np.where(grammar.opens[ruled], before, np.where(grammar.closes[ruled], started, started ^ toggled[1]))
-    not_first, not_there = ~grammar.permits(before, ruled) | (ruled == grammar.end), ~grammar.permits(opened, ruled)
+    not_first, not_next = ~grammar.permits(before, ruled) | (ruled == grammar.end), ~grammar.permits(opened, ruled)
     not_first |= np.outer(owes_a_visit(batch.past, features), grammar.dies[ruled])
-    not_there[position[grammar.dies[token]], -1] = True  # the end follows death for certain
+    not_next[position[grammar.dies[token]], -1] = True  # the end follows death for certain
     places = np.arange(len(before))[:, None] * tokens + ruled
     event, other_form = ranges(token + 1, features.next_code[token])
-    occurred = np.append(position * tokens + token, places[batch.ends & ~not_there[:, -1], -1])
-    return places[not_first], np.append(places[not_there], position[event] * tokens + other_form), occurred
+    occurred = np.append(position * tokens + token, places[batch.ends & ~not_next[:, -1], -1])
+    return places[not_first], np.append(places[not_next], position[event] * tokens + other_form), occurred
 
 
 def _value_losses(heads: Heads, view: View, events: Events) -> Tensor:

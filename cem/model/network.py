@@ -144,9 +144,7 @@ class InstantNetwork(Network):
             )
             losses = np.bincount(histories.patient_of_row(), self._losses(histories, candidates))
             chances = softmax(-losses.reshape(-1, _CANDIDATE_SIZES), 1)
-            chosen = np.arange(len(going_on)) * _CANDIDATE_SIZES + (
-                choose(chances, random) if random else chances.argmax(1)
-            )
+            chosen = np.arange(len(going_on)) * _CANDIDATE_SIZES + choose(chances, random)
             so_far.visits[going_on], so_far.span[going_on] = candidates.take(chosen)
         return so_far
 

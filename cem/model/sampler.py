@@ -1,6 +1,7 @@
 """Samples timelines an instant at a time. Every draw is masked by the grammar, and nothing is thrown away."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from tokenizer.timelines.grids import AGE_BANDS, GAPS, MAX_AGE, YEAR, ages_in
 from tokenizer.timelines.sizes import Size, size_of
 from tokenizer.timelines.vocabulary import Floats
 
+Rows = tuple[Ints, Ints, Floats, Floats]  # their patients, tokens, times and scores
 _BATCH_FLOATS = 10_000_000
 _NOISE_FLOOR = 0.001  # the chance that noisy training leaves to a gap that never occurs. It is taken off every gap's.
 
@@ -78,7 +80,7 @@ def _continued(
     given, patient = Instants(prefixes, grammar), np.arange(len(prefixes))
     past, reader = Past.of_new_patients(prefixes, size), Reader(heads, len(patient))
     room = max_events + np.diff(prefixes.offsets) - 1
-    rows = [(patient, np.full(len(patient), grammar.start), np.zeros(len(patient)), np.full(len(patient), np.nan))]
+    rows = [start_rows(len(patient), grammar)]
     while len(patient):
         view, ahead = reader.read(past), given.counts[patient] - len(rows) + 1
         instant = np.where(ahead > 0, given.first[patient] + len(rows) - 1, -1)
@@ -99,10 +101,18 @@ def _continued(
         if len(last):
             left = np.flatnonzero(~ended)
             past, patient, reader = past.take(left), patient[left], reader.take(left)
+    return gathered(prefixes, rows)
+
+
+def start_rows(count: int, grammar: Grammar) -> Rows:
+    return np.arange(count), np.full(count, grammar.start), np.zeros(count), np.full(count, np.nan)
+
+
+def gathered(people: Timelines, rows: list[Rows]) -> Timelines:
+    """`rows` are in the order in which they were drawn."""
     patient, token, elapsed, score = (np.concatenate(column) for column in zip(*rows, strict=True))
     order, offsets = np.argsort(patient, kind="stable"), np.append(0, np.cumsum(np.bincount(patient)))
-    by_row = token[order], elapsed[order], ndtr(score[order])
-    return Timelines(offsets, prefixes.sex, prefixes.age, *by_row, prefixes.race)
+    return replace(people, offsets=offsets, token=token[order], elapsed=elapsed[order], quantile=ndtr(score[order]))
 
 
 @torch.inference_mode()
@@ -132,20 +142,14 @@ def gap_chances(heads: Heads, view: View) -> Floats:
     return shares
 
 
-def gap_seconds(view: View, bins: Ints, place: Floats) -> Floats:
-    return fitted_gaps(view.past, bins, place) if view.features.sizes else GAPS.seconds(bins, place)
-
-
 def is_too_old(past: Past, gap: Floats) -> Bools:
     return or_zero(past.first_age) + (past.time + gap) / YEAR > MAX_AGE
 
 
 def _draw_times(heads: Heads, view: View, random: Random) -> tuple[Floats, Bools]:
     """A patient who would pass the greatest age ends a second later."""
-    past, chances = view.past, gap_chances(heads, view)
-    if random is None:
-        gap = gap_seconds(view, 1 + chances.argmax(1), np.full(len(past), 0.5))
-    else:
-        gap = gap_seconds(view, 1 + choose(chances, random), random.random(len(past)))
+    past, bins = view.past, 1 + choose(gap_chances(heads, view), random)
+    place = np.full(len(past), 0.5) if random is None else random.random(len(past))
+    gap = fitted_gaps(past, bins, place) if heads.features.sizes else GAPS.seconds(bins, place)
     too_old = is_too_old(past, gap)
     return or_zero(past.time + np.where(too_old, 1, gap)), too_old

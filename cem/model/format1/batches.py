@@ -17,7 +17,7 @@ class Microbatch(NamedTuple):
     """Whole patients: all the windows that a patient has in this step are in one microbatch."""
 
     inputs: Inputs
-    options: Tensor
+    options: Tensor  # whether the grammar lets another event come at this instant, and whether it lets time move on
     now: Instant
     picked: Tensor  # the positions that the next two fields describe: all after which time moves on
     gap_inputs: GapInputs
@@ -45,14 +45,13 @@ def collate(timelines: Timelines, windows: Windows, featurizer: Featurizer, shap
     moves = histories.gap[histories.at + 1] > 0
     picked = np.arange(len(rows))[:, None], np.argsort(~moves, kind="stable")[:, : max(moves.sum(1).max(), 1)]
     before, after = moment[picked], histories.at[picked] + 1
-    inputs = featurizer.inputs(moment)
     return Microbatch(
-        inputs=inputs,
-        options=featurizer.options(moment),
-        now=featurizer.this_instant(moment, inputs),
+        inputs=featurizer.inputs(moment),
+        options=torch.from_numpy(featurizer.grammar.options(moment.token, moment.opened)),
+        now=featurizer.instant(moment, np.zeros_like(moment.gap), moment.elapsed),
         picked=torch.from_numpy(picked[1]),
         gap_inputs=featurizer.gap_inputs(before),
-        then=featurizer.next_instant(before, histories.gap[after], histories.elapsed[after]),
+        then=featurizer.instant(before, histories.gap[after], histories.elapsed[after]),
         token=torch.from_numpy(histories.token[histories.at + 1]),
         score=torch.from_numpy(histories.score[histories.at + 1]).float(),
         weight=torch.from_numpy(counted).float(),

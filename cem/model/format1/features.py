@@ -8,16 +8,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
 from cem.model.format1.grammar import EventGrammar
+from cem.model.past import or_zero
 from tokenizer.timelines.codec import CANARY
 from tokenizer.timelines.grammar import Ints
 from tokenizer.timelines.grids import DAY, HOUR, OLDEST_AGE, TYPICAL_GAPS, YEAR
 from tokenizer.timelines.vocabulary import Floats, Vocabulary
 
-MAX_SCORE = 3.0
 _TRACKED_TOKENS = 128
 _AGE_KNOTS = np.array([0.0, 2, 10, 20, 35, 50, 60, 70, 80, OLDEST_AGE])
 _CLOCK_KNOTS = np.array(
@@ -49,14 +48,12 @@ PHASES, NEVER = len(_PHASE_EDGES) + 1, len(_RECENCY_EDGES)
 CLOCK_FEATURES = 2 * len(_CLOCK_KNOTS) + len(_COUNT_KNOTS) + 1
 PERSON_FEATURES = CANARY + 1 + len(_AGE_KNOTS) + 1  # sex, starting with female and male; age; the latest value
 FACT_FEATURES = CLOCK_FEATURES + PERSON_FEATURES
-PLACE_COLUMNS = slice(2 * len(_CLOCK_KNOTS), CLOCK_FEATURES - 1)
-AGE_COLUMNS = slice(CLOCK_FEATURES + CANARY + 1, FACT_FEATURES - 1)
 _Part = TypeVar("_Part")
 
 
 @dataclass
 class Moment:
-    """A patient just after an event. Each array has an entry for each position, and the last four have a row.
+    """A patient just after an event. Each array has an entry for each position, and the last three have a row.
 
     Times are seconds since the patient's first event, values are normal scores, and NaN stands for never or none.
     """
@@ -73,10 +70,16 @@ class Moment:
     results: np.ndarray  # the last value of each measured token, or 0
     changes: np.ndarray  # how far that is from an average of those before, each counting half as much as the next
     last_times: Floats  # of each tracked token
-    last_phases: np.ndarray  # their `phases`, counted from `admitted`
 
     def __getitem__(self, positions: Any) -> "Moment":
         return Moment(*(getattr(self, field.name)[positions] for field in fields(self)))
+
+    def stay(self, elapsed: Floats) -> Floats:
+        return np.where(self.opened > 0, elapsed - self.admitted, np.nan)
+
+    def last_phases(self) -> Tensor:
+        """Of `last_times`, counted from `admitted`."""
+        return torch.from_numpy(phases(self.last_times - self.admitted[..., None]))
 
 
 class Inputs(NamedTuple):
@@ -108,12 +111,7 @@ class Instant(NamedTuple):
     allowed: Tensor
 
 
-def normal_scores(quantiles: Floats) -> Floats:
-    scores: Floats = np.clip(ndtri(quantiles), -MAX_SCORE, MAX_SCORE)
-    return scores
-
-
-def _hats(values: Floats, knots: Floats) -> np.ndarray:
+def _hats(values: Floats | Ints, knots: Floats) -> np.ndarray:
     """Each value shared between the two knots around it; NaN gives zeros."""
     steps = np.arange(len(knots), dtype=np.float64)
     place = np.interp(values.ravel(), knots, steps)
@@ -123,30 +121,19 @@ def _hats(values: Floats, knots: Floats) -> np.ndarray:
     return hats.reshape(*values.shape, len(knots))
 
 
-PLACE_FEATURES = _hats(np.arange(_COUNT_KNOTS[-1] + 1), _COUNT_KNOTS)  # the last row serves all later places
+def _clock(elapsed: Floats, stay: Floats, place: Ints) -> np.ndarray:
+    parts = [_hats(elapsed, _CLOCK_KNOTS), _hats(stay, _CLOCK_KNOTS), _hats(place, _COUNT_KNOTS)]
+    return np.concatenate([*parts, ~np.isnan(stay[..., None])], -1)
 
 
-def age_features(age: Floats) -> np.ndarray:
-    return _hats(age, _AGE_KNOTS)
-
-
-def clock_features(elapsed: Floats, stay: Floats, place: Ints) -> np.ndarray:
-    times = _hats(np.stack([elapsed, stay], -1), _CLOCK_KNOTS).reshape(*elapsed.shape, PLACE_COLUMNS.start)
-    return np.concatenate([times, PLACE_FEATURES.take(place, axis=0, mode="clip"), ~np.isnan(stay[..., None])], -1)
-
-
-def recencies(since: Floats) -> np.ndarray:
+def recencies(since: Floats) -> Ints:
     """0 for this very instant, NEVER for never."""
-    return NEVER - _count(np.less_equal, since, _RECENCY_EDGES)
+    return np.searchsorted(_RECENCY_EDGES, since.astype(np.float32), "left")
 
 
-def phases(stay: Floats) -> np.ndarray:
+def phases(stay: Floats) -> Ints:
     """The first phase is before the stay; the last is for no stay, or no time."""
-    return PHASES - 1 - _count(np.less, stay, _PHASE_EDGES)
-
-
-def or_zero(values: Floats) -> Floats:
-    return np.where(np.isnan(values), 0, values)
+    return np.searchsorted(_PHASE_EDGES, stay.astype(np.float32), "right")
 
 
 def moved(part: _Part, device: torch.device) -> _Part:
@@ -168,7 +155,7 @@ class Featurizer:
         self.tracked = np.sort(np.argsort(-weight, kind="stable")[:_TRACKED_TOKENS])
         self.tracked_values = np.flatnonzero(self.valued[self.tracked])
         self.slots, self.result_slots = map(self.slots_among, (self.tracked, self.tracked[self.tracked_values]))
-        self._shares = _tensor(rates[self.tracked] / rates[self.tracked].sum())
+        self._shares = torch.from_numpy(rates[self.tracked] / rates[self.tracked].sum()).float()
 
     def slots_among(self, tokens: Ints) -> Ints:
         """Each token's place among these; one past the last for any other."""
@@ -179,9 +166,9 @@ class Featurizer:
     def inputs(self, moment: Moment) -> Inputs:
         facts = np.concatenate(
             [
-                clock_features(moment.elapsed, _stay(moment, moment.elapsed), moment.place),
+                _clock(moment.elapsed, moment.stay(moment.elapsed), moment.place),
                 moment.sex[..., None] == np.arange(CANARY + 1),
-                age_features(moment.first_age + moment.elapsed / YEAR),
+                _hats(moment.first_age + moment.elapsed / YEAR, _AGE_KNOTS),
                 or_zero(moment.score)[..., None],
             ],
             -1,
@@ -191,54 +178,22 @@ class Featurizer:
         return Inputs(*map(torch.from_numpy, (*parts, (~np.isnan(moment.last_times)).astype(np.float32))))
 
     def gap_inputs(self, moment: Moment) -> GapInputs:
-        return self.gap_inputs_from(_stay(moment, moment.elapsed), moment.last_phases)
-
-    def gap_inputs_from(self, stay: Floats, last_phases: np.ndarray) -> GapInputs:
-        last = _indices(last_phases)
+        stay, last = moment.stay(moment.elapsed), moment.last_phases()
         return GapInputs(
-            phase=_indices(phases(stay)),
-            arrivals=_indices(phases(stay[..., None] + TYPICAL_GAPS)),
+            phase=torch.from_numpy(phases(stay)),
+            arrivals=torch.from_numpy(phases(stay[..., None] + TYPICAL_GAPS)),
             by_last_phase=torch.zeros(*stay.shape, PHASES).scatter_add_(-1, last, self._shares.expand_as(last)),
         )
 
-    def options(self, moment: Moment) -> Tensor:
-        """Whether the grammar lets another event come at this instant, and whether it lets time move on."""
-        return torch.from_numpy(self.grammar.options(moment.token, moment.opened))
-
-    def this_instant(self, moment: Moment, inputs: Inputs) -> Instant:
-        clock = inputs.facts[..., :CLOCK_FEATURES]
-        return self._instant(moment, np.zeros_like(moment.gap), moment.elapsed, clock)
-
-    def next_instant(self, moment: Moment, gap: Ints, elapsed: Floats) -> Instant:
-        clock = clock_features(elapsed, _stay(moment, elapsed), np.where(gap == 0, moment.place, 0))
-        return self._instant(moment, gap, elapsed, torch.from_numpy(clock))
-
-    def _instant(self, moment: Moment, gap: Ints, elapsed: Floats, clock: Tensor) -> Instant:
+    def instant(self, moment: Moment, gap: Ints, elapsed: Floats) -> Instant:
+        """After a gap of zero, that is the moment's own."""
+        stay = moment.stay(elapsed)
         return Instant(
             gap=torch.from_numpy(gap),
-            clock=clock,
-            phase=_indices(phases(_stay(moment, elapsed))),
-            last_phases=_indices(moment.last_phases),
-            recency=_indices(recencies(elapsed[..., None] - moment.last_times)),
+            clock=torch.from_numpy(_clock(elapsed, stay, np.where(gap == 0, moment.place, 0))),
+            phase=torch.from_numpy(phases(stay)),
+            last_phases=moment.last_phases(),
+            recency=torch.from_numpy(recencies(elapsed[..., None] - moment.last_times)),
             situation=torch.from_numpy(self.grammar.situations(moment.token, moment.opened, gap)),
             allowed=torch.from_numpy(self.grammar.allowed_tokens(moment.token, moment.opened, gap)),
         )
-
-
-def _stay(moment: Moment, elapsed: Floats) -> Floats:
-    return np.where(moment.opened > 0, elapsed - moment.admitted, np.nan)
-
-
-def _count(compare: np.ufunc, seconds: Floats, edges: np.ndarray) -> np.ndarray:
-    """With so few edges, comparing with them all is several times quicker than a search. NaN counts none."""
-    holds = compare(seconds.astype(np.float32).ravel(), edges[:, None])
-    counts: np.ndarray = np.add.reduce(holds.view(np.uint8), axis=0, dtype=np.uint8)
-    return counts.reshape(seconds.shape)
-
-
-def _indices(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array.astype(np.int64))
-
-
-def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array.astype(np.float32))

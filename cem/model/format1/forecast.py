@@ -21,8 +21,7 @@ _GAPS_IN_A_GROUP = 5  # the likeliest of each group stands for it
 
 @torch.inference_mode()
 def forecasts(network: Layers, timelines: Timelines) -> Iterator[Forecast]:
-    batcher = Batcher(timelines, network)
-    for windows in batcher.all_windows(positions=2048):
+    for windows in Batcher(timelines, network).all_windows(positions=2048):
         batch = collate(timelines, windows, network.featurizer, network.shape)
         counted, predicted = batch.weight > 0, predict(network, batch)
         rows = rows_of(timelines, windows, network.shape)
@@ -42,7 +41,7 @@ def _after_any_gap(network: Layers, hidden: Tensor, inputs: Inputs, moment: Mome
     for first in range(0, gaps.shape[-1], _GAPS_IN_A_GROUP):
         group = gaps[:, first : first + _GAPS_IN_A_GROUP]
         likeliest = first + group.argmax(-1).numpy()
-        then = network.featurizer.next_instant(moment, likeliest + 1, moment.elapsed + TYPICAL_GAPS[likeliest])
+        then = network.featurizer.instant(moment, likeliest + 1, moment.elapsed + TYPICAL_GAPS[likeliest])
         chances = first_to_occur(network.code_odds(hidden, inputs, then))[:, :-1].softmax(-1)
         total = total + group.sum(-1, keepdim=True) * chances
     return total

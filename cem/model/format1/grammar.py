@@ -33,12 +33,9 @@ class EventGrammar(Grammar):
 
     def allowed_tokens(self, previous: Ints, opened: Ints, gap: Ints) -> Bools:
         """Which of the tokens, and the end of the record as the last column, can follow after this gap."""
-        states, state_of = np.unique(opened, return_inverse=True)
-        is_open = states[:, None] & self.toggles > 0
-        fits = np.where(self.opens, ~is_open, np.where(self.closes, is_open, True))
-        fits[:, self.dies | (self.kind == END_OF_RECORD)] = (states == 0)[:, None]
-        floor = np.where(gap == 0, self.rank[previous], -1).astype(np.int32)
-        allowed: Bools = fits[:, : self.start][state_of] & (self.rank[: self.start] > floor[..., None])
+        floor = np.where(gap == 0, self.rank[previous], -1)
+        allowed: Bools = self.rank[: self.start] > floor[..., None]
+        allowed[..., self.ruled] &= self.permits(opened[..., None], self.ruled)
         allowed[..., self.end] &= gap == 0
         return allowed
 

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from cem.model.format1.features import Featurizer, Moment, normal_scores, or_zero, phases
-from tokenizer.timelines.codec import Timelines
-from tokenizer.timelines.grammar import Bools, Ints
-from tokenizer.timelines.vocabulary import Floats
-
-_REMEMBERED = 64  # earlier values; any before those count for less than a float can hold
+from cem.model.format1.features import Featurizer, Moment
+from cem.model.past import or_zero, running_averages
+from tokenizer.timelines.codec import Timelines, normal_scores
+from tokenizer.timelines.grammar import Ints
 
 
 class Histories:
@@ -24,24 +22,19 @@ class Histories:
         self._records, self._featurizer = timelines.take(patients, lengths), featurizer
         self.at = self._records.offsets[self.owner, None] + places
         self.token, self.elapsed = np.asarray(self._records.token, dtype=np.int64), np.asarray(self._records.elapsed)
-        self.gap, self.score = self._records.gaps(), normal_scores(np.asarray(self._records.quantile, dtype=np.float64))
+        self.gap, self.score = self._records.gaps(), normal_scores(self._records.quantile)
 
     def moment(self) -> Moment:
         records, at, grammar = self._records, self.at, self._featurizer.grammar
         rows, is_start = np.arange(len(self.token)), self.token == grammar.start
-        admission = np.maximum.accumulate(np.where(grammar.opens[self.token] | is_start, rows, 0))
         before_instant = np.maximum.accumulate(np.where(is_start, rows, np.where(self.gap > 0, rows - 1, 0)))
         slot = self._featurizer.slots[self.token]
         by_slot = np.argsort(slot.astype(np.int16), kind="stable")  # narrow numbers get a radix sort
         is_first = np.diff((slot * len(records) + records.patient_of_row())[by_slot], prepend=-1) > 0
-        earlier = np.empty(len(rows))
-        earlier[by_slot] = _earlier_averages(or_zero(self.score[by_slot]), is_first)
+        averages, earlier = running_averages(or_zero(self.score[by_slot]), is_first), np.empty(len(rows))
+        earlier[by_slot] = np.where(is_first, np.nan, np.roll(averages, 1))
         latest = self._latest(slot, by_slot)
-        measured, last_times = (
-            latest[..., self._featurizer.tracked_values],
-            np.append(self.elapsed, np.nan).take(latest),
-        )
-        admitted = self.elapsed[admission[at]]
+        measured = latest[..., self._featurizer.tracked_values]
         patient = np.broadcast_to(self.owner[:, None], at.shape)
         return Moment(
             sex=records.sex.astype(np.int64)[patient],
@@ -51,12 +44,11 @@ class Histories:
             score=self.score[at],
             elapsed=self.elapsed[at],
             opened=records.opened(grammar)[at],
-            admitted=admitted,
+            admitted=or_zero(records.admitted(grammar))[at],
             place=at - before_instant[at],
             results=np.append(or_zero(self.score), 0).astype(np.float32).take(measured),
             changes=np.append(or_zero(self.score - earlier), 0).astype(np.float32).take(measured),
-            last_times=last_times,
-            last_phases=phases(last_times - admitted[..., None]),
+            last_times=np.append(self.elapsed, np.nan).take(latest),
         )
 
     def _latest(self, slot: Ints, by_slot: Ints) -> Ints:
@@ -71,13 +63,3 @@ class Histories:
             latest[later, 0, :-1] = np.where(found >= first_row[later, None], found, -1)
         np.put_along_axis(latest, slot[at][..., None], at[..., None], -1)
         return np.maximum.accumulate(latest[..., :-1], axis=1)
-
-
-def _earlier_averages(values: Floats, is_first: Bools) -> Floats:
-    """In each run of values, an average of those before, each counting half as much as the next. NaN for the first."""
-    average, carried, reach = np.where(is_first, values, values / 2), np.where(is_first, 0, 0.5), 1
-    while reach < _REMEMBERED and carried.any():
-        average[reach:] += carried[reach:] * average[:-reach]
-        carried[reach:] *= carried[:-reach]
-        reach *= 2
-    return np.where(is_first, np.nan, np.roll(average, 1))

@@ -8,7 +8,8 @@ from torch.nn.functional import softplus
 
 from cem.model.format1.batches import Microbatch
 from cem.model.format1.features import Inputs, Instant
-from cem.model.format1.network import Layers, Value, at_this_instant, first_to_occur
+from cem.model.format1.network import Layers, at_this_instant, first_to_occur
+from cem.model.heads import Value
 
 _LEAST_HAZARD = 1e-30  # keeps a logarithm finite where no token is allowed, as in padding
 

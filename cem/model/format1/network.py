@@ -8,8 +8,6 @@ Every trained weight sits in a `Linear` or an `Embedding` whose input has the wi
 lets training give a gradient for each. The heads start at zero, on top of the vocabulary's noisy rates.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,6 +27,7 @@ from cem.model.format1.features import (
 )
 from cem.model.format1.grammar import END_OF_RECORD, SITUATIONS
 from cem.model.format1.outlines import CELLS
+from cem.model.heads import Value
 from cem.model.interface import Network, Shape
 from tokenizer.terminology.anatomy import sex_of
 from tokenizer.timelines.grammar import Grammar
@@ -47,15 +46,6 @@ class SCALES:
     state, person, embedded = 0.25, 2.0, 0.5
     ending_results, ending_changes, ending_facts, history_results = 0.6, 0.3, 0.7, 0.3
     stale_result, unmeasured = 0.7, 1.5
-
-
-class Value(NamedTuple):
-    """The next value's normal score: the `last` one again, or else a draw from a normal distribution."""
-
-    last: Tensor
-    repeat_odds: Tensor
-    mean: Tensor
-    log_spread: Tensor
 
 
 class Head(nn.Module):
@@ -84,7 +74,6 @@ class Layers(Network):
     gap_prior: Tensor
     code_prior: Tensor
     reach: Tensor
-    kind: Tensor
     kind_members: Tensor
     tracked: Tensor
     measured: Tensor
@@ -131,7 +120,7 @@ class Layers(Network):
         self.value_out = _table(valued, width, gain=0.3, pace=0.2)
         # These two have a row for each token's first value and one for its later ones.
         self.cross = _table(2 * valued, tracked + measured + PERSON_FEATURES, gain=0.9, pace=0.45)
-        self.own = _table(2 * valued, 6, gain=1, pace=1.5)
+        self.own = _table(2 * valued, 6, gain=1, pace=1.5)  # from a token's earlier values; stored under this name
         self.carry = _table(NEVER + 1, 2, gain=0.5, pace=1)
         for name, values in _fixed_tables(vocabulary, self.featurizer).items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
@@ -205,27 +194,19 @@ class Layers(Network):
             _evened(inputs.seen[..., self.unmeasured]) * SCALES.unmeasured,
             inputs.facts[..., CLOCK_FEATURES:],
         ]
+        # What everything but the token's own values adds to the mean.
         rest = (self.cross(2 * slot + later) * torch.cat(others, -1)).sum(-1)
         rest = rest + (self.value_out(slot) * hidden).sum(-1) * SCALES.state
-        return value_from(self.own(2 * slot + later), self.carry(since), later, last, change, rest)
-
-
-def value_from(by_code: Tensor, by_recency: Tensor, later: Tensor, last: Tensor, change: Tensor, rest: Tensor) -> Value:
-    """`rest` is what everything but the token's own values adds to the mean."""
-    shift, own_carry, reversion, spread, repeat, repeat_slope = by_code.unbind(-1)
-    carry, narrowing = by_recency.unbind(-1)
-    mean = shift + (0.6 + carry + own_carry) * last + reversion * change + rest
-    repeat_odds = torch.where(later, 4 * repeat + 2 * repeat_slope * last - 2.5, FORBIDDEN)
-    return Value(last, repeat_odds, mean, (spread + narrowing - 0.25 * later).clamp(-3, 0.5))
-
-
-def evening(count: Tensor) -> Tensor:
-    """A factor for so many flags, so that a long history takes no larger part of the gradient than a short one."""
-    return count.clamp(min=4).rsqrt_().mul_(2)
+        shift, code_carry, reversion, spread, repeat, repeat_slope = self.own(2 * slot + later).unbind(-1)
+        carry, narrowing = self.carry(since).unbind(-1)
+        mean = shift + (0.6 + carry + code_carry) * last + reversion * change + rest
+        repeat_odds = torch.where(later, 4 * repeat + 2 * repeat_slope * last - 2.5, FORBIDDEN)
+        return Value(last, repeat_odds, mean, (spread + narrowing - 0.25 * later).clamp(-3, 0.5))
 
 
 def _evened(flags: Tensor) -> Tensor:
-    return flags * evening(flags.sum(-1, keepdim=True))
+    """So that a long history takes no larger part of the gradient than a short one."""
+    return flags * flags.sum(-1, keepdim=True).clamp(min=4).rsqrt_().mul_(2)
 
 
 def first_to_occur(odds: Tensor) -> Tensor:
@@ -253,7 +234,6 @@ def _fixed_tables(vocabulary: Vocabulary, featurizer: Featurizer) -> dict[str, n
         "code_prior": np.log(chance / (1.1 - chance)).astype(np.float32),
         # Noise moves a rare token's weights as far as a common one's, with less to pull them back.
         "reach": np.clip(np.sqrt(within_kind / _COMMON_SHARE), 0.05, 1).astype(np.float32),
-        "kind": kind,
         "kind_members": (np.arange(END_OF_RECORD + 1)[:, None] == kind).astype(np.float32),
         "tracked": tracked,
         "measured": featurizer.tracked_values,

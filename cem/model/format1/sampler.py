@@ -10,15 +10,17 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from cem.model.format1.drafts import Drafts, survivors
-from cem.model.format1.features import MAX_SCORE, normal_scores, or_zero
+from cem.model.draws import Random, choose
+from cem.model.format1.drafts import Drafts
 from cem.model.format1.grammar import EventGrammar
-from cem.model.format1.network import Layers, Value, first_to_occur
+from cem.model.format1.network import Layers, first_to_occur
 from cem.model.format1.outlines import outline_cells
-from cem.model.format1.predictor import Predictor
-from tokenizer.timelines.codec import Timelines
+from cem.model.heads import Value
+from cem.model.past import or_zero
+from cem.model.sampler import beginnings, gathered, start_rows
+from tokenizer.timelines.codec import MAX_SCORE, Timelines, normal_scores
 from tokenizer.timelines.grammar import Bools, Grammar, Ints
-from tokenizer.timelines.grids import AGE_BANDS, GAP_GRID, MAX_AGE, YEAR, ages_in
+from tokenizer.timelines.grids import GAP_GRID, MAX_AGE, YEAR
 from tokenizer.timelines.vocabulary import Floats
 
 DRAWS_PER_PATIENT = 4  # on average, at most
@@ -71,16 +73,12 @@ def with_calibrated_values(network: Layers, drafts: Timelines) -> Timelines:
 def draft_timelines(
     network: Layers, count: int, max_events: int, random: np.random.Generator, demographics: Floats | None = None
 ) -> Timelines:
-    shares = np.ravel(network.vocabulary.demographics if demographics is None else demographics)
-    sex, band = np.divmod(random.choice(len(shares), count, p=shares / shares.sum()), AGE_BANDS)
-    ages, starts = ages_in(band, random.random(count)), np.full(count, network.vocabulary.start)
-    beginnings = Timelines(np.arange(count + 1), sex, ages, starts, np.zeros(count), np.full(count, np.nan))
-    return continue_timelines(network, beginnings, np.full(count, max_events), random)
+    shares = np.array(network.vocabulary.demographics if demographics is None else demographics)
+    people = beginnings(shares, np.zeros(0), count, network.grammar, random)
+    return continue_timelines(network, people, np.full(count, max_events), random)
 
 
-def continue_timelines(
-    network: Layers, prefixes: Timelines, max_events: Ints, random: np.random.Generator | None
-) -> Timelines:
+def continue_timelines(network: Layers, prefixes: Timelines, max_events: Ints, random: Random) -> Timelines:
     batches = np.array_split(np.arange(len(prefixes)), -(-len(prefixes) // _batch_size(network)) or 1)
     return Timelines.joined([_continue(network, prefixes.take(batch), max_events[batch], random) for batch in batches])
 
@@ -91,76 +89,60 @@ def _batch_size(network: Layers) -> int:
 
 
 @torch.inference_mode()
-def _continue(network: Layers, prefixes: Timelines, max_events: Ints, random: np.random.Generator | None) -> Timelines:
+def _continue(network: Layers, prefixes: Timelines, max_events: Ints, random: Random) -> Timelines:
     gaps, scores, known = prefixes.gaps(), normal_scores(prefixes.quantile), np.diff(prefixes.offsets)
-    drafts = Drafts(network.featurizer, prefixes)
-    predictor, grammar = Predictor(network, drafts), network.featurizer.grammar
-    rows = [(drafts.patient.copy(), drafts.token.copy(), drafts.elapsed.copy(), np.full(len(drafts), np.nan))]
-    while len(drafts):
-        predictor.read()
-        patient, token, score = drafts.patient.copy(), drafts.token.copy(), np.full(len(drafts), np.nan)
-        ahead = known[patient] - len(rows)
-        if len(given := (ahead > 0).nonzero()[0]) < len(drafts):
-            token = _draw_tokens(predictor, drafts, grammar, ahead <= 0, ahead + max_events[patient] <= 0, random)
+    drafts, grammar = Drafts(network, prefixes), network.featurizer.grammar
+    rows = [start_rows(len(prefixes), grammar)]
+    while len(patient := drafts.patient):
+        drafts.read()
+        token, score, ahead = np.zeros_like(patient), np.full(len(patient), np.nan), known[patient] - len(rows)
+        if len(given := np.flatnonzero(ahead > 0)) < len(patient):
+            token = _draw_tokens(drafts, grammar, ahead <= 0, ahead + max_events[patient] <= 0, random)
             if (valued := network.featurizer.valued[token]).any():
-                score = np.where(valued, _draw_scores(predictor.value(token), random), np.nan)
-        if len(given):
-            row = prefixes.offsets[patient[given]] + len(rows)
-            token[given], score[given], later = prefixes.token[row], scores[row], gaps[row] > 0
-            drafts.wait(given[later], gaps[row[later]], prefixes.elapsed[row[later]])
-            predictor.look_up(given[later])
-        rows.append((patient, token, drafts.elapsed.copy(), score))
-        if len(toggled := drafts.add(token, score)):
-            predictor.look_up(toggled)
+                score = np.where(valued, _draw_scores(drafts.value(token), random), np.nan)
+        row = prefixes.offsets[patient[given]] + len(rows)
+        token[given], score[given] = prefixes.token[row], scores[row]
+        drafts.gap[given], drafts.elapsed[given] = gaps[row], prefixes.elapsed[row]
+        rows.append((patient, token, drafts.elapsed, score))
+        drafts.add(token, score)
         if (ended := token == grammar.end).any():
-            for follower in (drafts, predictor):
-                follower.shrink(*survivors(ended))
-    patient, token, elapsed, score = (np.concatenate(column) for column in zip(*rows, strict=True))
-    order = np.argsort(patient, kind="stable")
-    offsets = np.append(0, np.cumsum(np.bincount(patient)))
-    return Timelines(offsets, prefixes.sex, prefixes.age, token[order], elapsed[order], ndtr(score[order]))
+            drafts.drop(ended)
+    return gathered(prefixes, rows)
 
 
-def _draw_tokens(
-    predictor: Predictor,
-    drafts: Drafts,
-    grammar: EventGrammar,
-    is_free: Bools,
-    is_full: Bools,
-    random: np.random.Generator | None,
-) -> Ints:
+def _draw_tokens(drafts: Drafts, grammar: EventGrammar, is_free: Bools, is_full: Bools, random: Random) -> Ints:
     """Moves time on for the free drafts whose token comes at a later instant."""
-    can_stay, can_move = grammar.options(drafts.token, drafts.opened).T
-    token = _first_token(predictor.code_odds(slice(None)), can_move, random)
-    time_left = (MAX_AGE - or_zero(drafts.first_age)) * YEAR - drafts.elapsed
+    moment = drafts.moment
+    can_stay, can_move = grammar.options(moment.token, moment.opened).T
+    token = _first_token(drafts.code_odds(slice(None)), can_move, random)
+    time_left = (MAX_AGE - or_zero(moment.first_age)) * YEAR - moment.elapsed
     ending = is_free & (is_full | (time_left < 0))
     if len(rows := (is_free & ~ending & ((token > grammar.end) | ~can_stay)).nonzero()[0]):
-        gap = 1 + _choose(predictor.gap_logits(rows), random)
+        gap = 1 + _choose(drafts.gap_logits(rows), random)
         passed = GAP_GRID.seconds(gap, np.full(len(rows), 0.5) if random is None else random.random(len(rows)))
         ending[rows] = too_old = passed > time_left[rows]
         rows, gap, passed = rows[~too_old], gap[~too_old], passed[~too_old]
-        drafts.wait(rows, gap, drafts.elapsed[rows] + passed)
-        predictor.look_up(rows)
-        token[rows] = _first_token(predictor.code_odds(rows), np.zeros(len(rows), dtype=bool), random)
+        drafts.gap[rows], drafts.elapsed[rows] = gap, moment.elapsed[rows] + passed
+        token[rows] = _first_token(drafts.code_odds(rows), np.zeros(len(rows), dtype=bool), random)
     if len(rows := ending.nonzero()[0]):
         later = rows[~can_stay[rows]]
-        drafts.wait(later, np.ones_like(later), drafts.elapsed[later] + 1)
-        allowed = grammar.allowed_tokens(drafts.token[rows], drafts.opened[rows], drafts.gap[rows])
+        drafts.gap[later], drafts.elapsed[later] = 1, moment.elapsed[later] + 1
+        allowed = grammar.allowed_tokens(moment.token[rows], moment.opened[rows], drafts.gap[rows])
         token[rows] = _closing_tokens(grammar, allowed)
     return np.minimum(token, grammar.end)  # a draft that is not free may have drawn none
 
 
-def _draw_scores(value: Value, random: np.random.Generator | None) -> Floats:
-    last, repeat_odds, mean, log_spread = map(Tensor.numpy, value)
+def _draw_scores(value: Value, random: Random) -> Floats:
+    last, repeat_odds, mean, log_spread = (part.cpu().numpy() for part in value)
     size = len(last)
     luck = np.zeros((2, size)) if random is None else (random.logistic(size=size), random.normal(size=size))
     return np.where(luck[0] < repeat_odds, last, mean + np.exp(log_spread) * luck[1]).clip(-MAX_SCORE, MAX_SCORE)
 
 
-def _first_token(odds: Tensor, may_be_none: Bools, random: np.random.Generator | None) -> Ints:
+def _first_token(odds: Tensor, may_be_none: Bools, random: Random) -> Ints:
     """A draw from `first_to_occur`: the first token at which the summed hazards pass an exponential draw."""
     if random is None:
-        return _choose(_first_logits(odds, may_be_none), None)
+        return _choose_first(odds, may_be_none, None)
     # A GPU adds out of order, and in 32 bits its rounding could leave a step at a forbidden token.
     hazards = softplus(odds.double() if odds.is_cuda else odds).cumsum_(-1)
     total = hazards[:, -1].cpu().numpy()
@@ -170,22 +152,18 @@ def _first_token(odds: Tensor, may_be_none: Bools, random: np.random.Generator |
     draws = torch.from_numpy(passed[:, None]).to(odds.device)
     token = torch.searchsorted(hazards, draws, right=True).cpu().numpy()[:, 0]
     if len(faint := np.flatnonzero(~may_be_none & (total < _LEAST_HAZARD))):
-        token[faint] = _choose(_first_logits(odds[faint], may_be_none[faint]), random)
+        token[faint] = _choose_first(odds[faint], may_be_none[faint], random)
     return token
 
 
-def _first_logits(odds: Tensor, may_be_none: Bools) -> Tensor:
+def _choose_first(odds: Tensor, may_be_none: Bools, random: Random) -> Ints:
     logits = first_to_occur(odds)
     logits[:, -1].masked_fill_(torch.from_numpy(~may_be_none).to(odds.device), -torch.inf)
-    return logits
+    return _choose(logits, random)
 
 
-def _choose(logits: Tensor, random: np.random.Generator | None) -> Ints:
-    if random is None:
-        return logits.argmax(-1).cpu().numpy()
-    reached = logits.double().softmax(-1).cumsum(-1).cpu().numpy()
-    chosen: Ints = (reached <= random.random((len(reached), 1)) * reached[:, -1:]).sum(axis=1)
-    return chosen
+def _choose(logits: Tensor, random: Random) -> Ints:
+    return choose(logits.double().softmax(-1).cpu().numpy(), random)
 
 
 def _closing_tokens(grammar: Grammar, allowed: np.ndarray) -> Ints:

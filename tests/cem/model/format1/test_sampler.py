@@ -20,7 +20,7 @@ def sample(network, vocabulary, count, max_events):
 
 
 def without_endings(network):
-    network.code_shift[0, network.kind >= KINDS.index(Kind.DEATH)] = -1000
+    network.code_shift[0, network.grammar.kind[:-1] >= KINDS.index(Kind.DEATH)] = -1000
     return network
 
 

@@ -1,4 +1,4 @@
-"""The sampler's folded network against the one that is trained, at every event of some records."""
+"""What the sampler expects against what training does, at every event of some records."""
 
 import numpy as np
 import polars as pl
@@ -8,13 +8,12 @@ from references import DEVICES, random_network
 
 from cem.model.format1 import features
 from cem.model.format1.batches import rows_of
-from cem.model.format1.drafts import Drafts, survivors
+from cem.model.format1.drafts import Drafts
 from cem.model.format1.loss import predict
 from cem.model.format1.network import FORBIDDEN, at_this_instant, first_to_occur
-from cem.model.format1.predictor import Predictor
 from cem.model.windows import Batcher
 from tokenizer.extract.events import ENCOUNTER_KINDS, of_kind
-from tokenizer.timelines.codec import encode
+from tokenizer.timelines.codec import encode, normal_scores
 
 
 def in_training(network, charts):
@@ -32,25 +31,22 @@ def in_training(network, charts):
 
 
 def in_sampling(network, charts):
-    drafts, found, step = Drafts(network.featurizer, charts), {}, 0
-    predictor, grammar = Predictor(network, drafts), network.featurizer.grammar
-    while len(drafts):
-        predictor.read()
+    drafts, grammar, found, step = Drafts(network, charts), network.featurizer.grammar, {}, 0
+    while len(drafts.patient):
+        drafts.read()
         row = charts.offsets[drafts.patient] + (step := step + 1)
-        options = torch.from_numpy(grammar.options(drafts.token, drafts.opened))
-        now = at_this_instant(predictor.code_odds(slice(None)).cpu(), options)
+        options = torch.from_numpy(grammar.options(drafts.moment.token, drafts.moment.opened))
+        now = at_this_instant(drafts.code_odds(slice(None)).cpu(), options)
         later = np.flatnonzero(charts.gaps()[row])
-        gap = predictor.gap_logits(later).cpu()
-        drafts.wait(later, charts.gaps()[row[later]], charts.elapsed[row[later]])
-        predictor.look_up(later)
-        then = first_to_occur(predictor.code_odds(later).cpu())[:, :-1]
-        value = torch.stack(predictor.value(charts.token[row]), 1)
+        gap = drafts.gap_logits(later).cpu()
+        drafts.gap, drafts.elapsed = charts.gaps()[row], charts.elapsed[row]
+        then = first_to_occur(drafts.code_odds(later).cpu())[:, :-1]
+        value = torch.stack(drafts.value(charts.token[row]), 1).cpu()
         found |= {int(own): {"now": now[at], "value": value[at]} for at, own in enumerate(row)}
         for at, own in enumerate(row[later]):
             found[own] |= {"gap": gap[at], "then": then[at]}
-        predictor.look_up(drafts.add(charts.token[row], features.normal_scores(charts.quantile[row])))
-        for follower in (drafts, predictor):
-            follower.shrink(*survivors(charts.token[row] == grammar.end))
+        drafts.add(charts.token[row], normal_scores(charts.quantile[row]))
+        drafts.drop(charts.token[row] == grammar.end)
     return found
 
 
