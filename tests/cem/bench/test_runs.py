@@ -117,11 +117,11 @@ def test_a_full_disk_stops_a_run_with_a_message_and_fails_no_task(cli, ages, war
         body = {"resourceType": "Patient", "name": [{"text": "a" * 10**5}]}
         return completion(tool_call("fhir_post", {"path": "Patient", "body": body}) if "server" in full else {})
 
-    fill = store.fill
+    fill = store._fill
     monkeypatch.setattr(
         *{
             "at the start": ("cem.server.store._SETTINGS", "PRAGMA max_page_count = 20;"),
-            "for the server": ("cem.server.store.fill", fill_and_stop_growing),
+            "for the server": ("cem.server.store._fill", fill_and_stop_growing),
             "for the episode": (episode_folder, "TemporaryDirectory", no_room),
             "for the transcripts": ("os.fsync", no_room),
         }[full]
