@@ -76,12 +76,13 @@ class Skipped(Counter[str]):
                 count = counts.pop(source)
                 counts[names[source]] += count
 
-    def keep_where(self, rows: pl.DataFrame, condition: pl.Expr | pl.Series, reason: str) -> pl.DataFrame:
-        keep = rows.with_columns(keep=condition)["keep"].fill_null(False)
-        if keep.all():
+    def leave_out(self, rows: pl.DataFrame, condition: pl.Expr | pl.Series, reason: str) -> pl.DataFrame:
+        """The other rows, among which are those where the condition is null."""
+        is_out = rows.with_columns(is_out=condition)["is_out"].fill_null(False)
+        if not is_out.any():
             return rows
-        self.note_rows(reason, rows.filter(~keep))
-        return rows.filter(keep)
+        self.note_rows(reason, rows.filter(is_out))
+        return rows.filter(~is_out)
 
     def add_parts(self, parts: Sequence["Skipped"]) -> None:
         """Of one table's parts. Each reason's place is its first in the files, wherever the parts end."""

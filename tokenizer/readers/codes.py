@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct_rows, matches
 from tokenizer.extract.events import DRUG_KINDS, VALUED_KINDS, Kind
 from tokenizer.readers.texts import GROUPED, whole_number
 from tokenizer.terminology.systems import SYSTEMS, TEXT, respell
@@ -16,12 +17,7 @@ _CATCH_ALL = (
 
 
 def mended_codes(rows: pl.DataFrame) -> pl.Series:
-    pairs = rows.select("code", "kind")
-    distinct = pairs.drop_nulls().unique()
-    mended = distinct.with_columns(
-        mended=pl.Series([mended_code(*pair) for pair in distinct.iter_rows()], dtype=pl.String)
-    )
-    return pairs.join(mended, on=pairs.columns, how="left", maintain_order="left")["mended"]
+    return map_distinct_rows(rows.select("code", "kind"), mended_code, {"mended": pl.String}).to_series()
 
 
 def mended_code(written: str, kind: str | None = None) -> str | None:
@@ -70,8 +66,7 @@ def _icd_code(system: str, written: str, kind: str | None) -> str:
 
 def without_catch_alls(rows: pl.DataFrame) -> pl.DataFrame:
     """A code such as MISC or 0 is given to whatever has none, so there the row's name is its code."""
-    codes = rows["code"].unique()
-    if (vague := codes.filter(codes.str.contains(_CATCH_ALL))).is_empty():
+    if not (is_vague := matches(rows["code"], _CATCH_ALL)).any():
         return rows
-    named = pl.when(pl.col("code").is_in(vague.implode())).then(f"{TEXT}/" + pl.col("display"))
+    named = pl.when(is_vague).then(f"{TEXT}/" + pl.col("display"))
     return rows.with_columns(code=pl.coalesce(named, "code"))

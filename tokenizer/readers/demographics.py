@@ -4,10 +4,10 @@ import re
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.events import CLINICAL_KINDS, DEATH_CODE, SEX_CODES, Kind, of_kind
 from tokenizer.extract.skipped import Skipped
 from tokenizer.readers.statuses import DIED
-from tokenizer.readers.texts import map_distinct
 from tokenizer.readers.timing import is_placeholder
 
 DEAD = "SNOMED/419099009"  # the code of a death that is only implied, and the qualifier of a discharge that implies it
@@ -74,9 +74,7 @@ def with_implied_facts(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     alive = rows.group_by("subject_id").agg(alive=pl.max_horizontal(visited, seen))
     dated = rows.filter(of_kind(Kind.DEATH), ~is_placeholder(time), time.is_not_null())
     deaths = telling.filter(~is_sex).join(dated, "subject_id", "anti").join(alive, "subject_id", "left")
-    deaths = skipped.keep_where(
-        deaths, (time >= pl.col("alive")).fill_null(True), "sign of a death before later visits"
-    )
+    deaths = skipped.leave_out(deaths, time < pl.col("alive"), "sign of a death before later visits")
     deaths = deaths.select(*origin, time, kind=pl.lit(Kind.DEATH), code=pl.lit(DEATH_CODE))
     return pl.concat(
         [rows, *(facts.cast({"kind": rows["kind"].dtype}) for facts in (sexes_told, deaths))], how="diagonal"

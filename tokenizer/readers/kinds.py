@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct_rows, matches
 from tokenizer.extract.events import BIRTH_CODE, CLINICAL_KINDS, DEATH_CODE, ENCOUNTER_CLASSES, Kind, of_kind
 from tokenizer.extract.skipped import Skipped
 from tokenizer.readers.demographics import DEAD, ethnicity_code, race_code, sex_code
@@ -92,45 +93,36 @@ class Meaning(NamedTuple):
     ethnicity: str | None = None
 
 
-def with_meanings(rows: pl.DataFrame, *, text: str) -> pl.DataFrame:
-    """Adds `read_kind`, and so on for each field of a `Meaning`. `text` is the column of values as they are written."""
-    codes, keys = rows["code"].unique(), ["code", "display", "has_value"]
-    is_question = pl.col("code").is_in(codes.filter(codes.str.contains(_QUESTION)).implode())
-    rows = rows.with_columns(
-        code=pl.coalesce(pl.when(is_question).then(pl.col("code") + "//" + pl.col(text)), "code"),
-        has_value=pl.any_horizontal(pl.col("numeric_value", text).is_not_null()),
-    )
-    distinct = rows.select(keys).unique().drop_nulls("code")
-    meanings = pl.DataFrame(
-        [interpret(*key) for key in distinct.iter_rows()],
-        schema={f"read_{name}": pl.String for name in Meaning._fields},
-        orient="row",
-    )
-    return rows.join(distinct.hstack(meanings), on=keys, how="left", nulls_equal=True)
+def with_meanings(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
+    """Adds `read_kind`, and so on for each field of a `Meaning`. `text_value` has values as they are written."""
+    answered = pl.when(matches(rows["code"], _QUESTION)).then(pl.col("code") + "//" + pl.col("text_value"))
+    rows = rows.with_columns(code=pl.coalesce(answered, "code"))
+    keys = rows.select("code", "display", pl.any_horizontal(pl.col("numeric_value", "text_value").is_not_null()))
+    meanings = map_distinct_rows(keys, interpret, {f"read_{name}": pl.String for name in Meaning._fields})
+    return _without_false_deaths(rows.hstack(meanings), skipped)
 
 
-def without_false_deaths(rows: pl.DataFrame, skipped: Skipped, *, text: str) -> pl.DataFrame:
+def _without_false_deaths(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     """A join or a reshaped table leaves a row for the death of everyone: with no time, or with the value "no".
 
     A row `is_chosen` if a mapping picks it as a death, and then needs no time.
     """
-    said = pl.coalesce(pl.col(text).str.to_lowercase(), pl.col("numeric_value").cast(pl.String)).str.strip_suffix(".0")
+    said = pl.coalesce("text_value", pl.col("numeric_value").cast(pl.String)).str.to_lowercase().str.strip_suffix(".0")
     is_said = said.is_in(YES) | said.str.contains(DIED)
     # A missing number is often written as 0, and MEDS_DEATH has none.
     is_denied = said.is_in(NO) & ((said != "0") | (pl.col("code") != DEATH_CODE).fill_null(True))
     is_empty = pl.col("time").is_null() & ~is_said.fill_null(False) & ~pl.col("is_chosen")
-    is_false = pl.coalesce("kind", "read_kind").eq_missing(Kind.DEATH) & (is_empty | is_denied.fill_null(False))
-    return skipped.keep_where(rows, ~is_false, "row for a death that has no time, or denies it")
+    is_false = pl.coalesce("kind", "read_kind").eq_missing(Kind.DEATH) & (is_empty | is_denied)
+    return skipped.leave_out(rows, is_false, "row for a death that has no time, or denies it")
 
 
 def without_non_events(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     """A drug that is stopped must not count as ordered again. A row with `is_kind_stated` is taken at its word."""
-    codes, is_inferred = rows["code"].unique(), of_kind(*CLINICAL_KINDS) & ~pl.col("is_kind_stated")
-    if not (stops := codes.filter(codes.str.contains(_STOP))).is_empty():
-        rows = _ended_by(rows.filter(pl.col("code").is_in(stops.implode())), rows)
+    is_inferred = of_kind(*CLINICAL_KINDS) & ~pl.col("is_kind_stated")
+    if (is_stop := matches(rows["code"], _STOP)).any():
+        rows = _ended_by(rows.filter(is_stop), rows)
     for reason, pattern in _NON_EVENTS.items():
-        fits = pl.col("code").is_in(codes.filter(codes.str.contains(pattern)).implode())
-        rows = skipped.keep_where(rows, ~(is_inferred & fits).fill_null(False), reason)
+        rows = skipped.leave_out(rows, is_inferred & matches(rows["code"], pattern), reason)
     return rows
 
 

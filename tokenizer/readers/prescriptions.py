@@ -79,5 +79,5 @@ def without_fills_of_orders(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFram
     drugs = drugs.with_columns(is_new=(day.dt.epoch("d") > pl.col("reach").cum_max().shift()).over(drug))
     drugs = drugs.with_columns(course=pl.col("is_new").fill_null(True).cum_sum().over(drug))
     is_ordered = (~is_fill).cum_sum().over(*drug, "course") > 0
-    drugs = skipped.keep_where(drugs, ~(is_fill & is_ordered), FILL_REASON)
+    drugs = skipped.leave_out(drugs, is_fill & is_ordered, FILL_REASON)
     return pl.concat([rows.filter(~is_drug), drugs.select(rows.columns)])

@@ -64,7 +64,7 @@ def _table(path: Path) -> pl.DataFrame:
         numbers[name] = read_numbers(rows.text(name), rows, name)
         if (bad := rows.text(name).is_not_null() & ~(numbers[name].abs() <= 1e12).fill_null(False)).any():
             raise InputError(f"{rows.place_of(bad)}, column {name}, is not a usable number; write it like 12.5.")
-    return cells.select(PLACE, **{name: one_line(pl.lit(rows.text(name))) for name in _TEXTS}, **numbers)
+    return cells.select(PLACE, **{name: one_line(rows.text(name)) for name in _TEXTS}, **numbers)
 
 
 def _public_code(cells: dict[str, Any], where: str) -> PublicCode:

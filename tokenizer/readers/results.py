@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct_rows
 from tokenizer.extract.events import COMPARATORS, Kind, of_kind
 from tokenizer.terminology.systems import TEXT
 from tokenizer.terminology.units import is_ucum, respell_unit
@@ -72,6 +73,12 @@ def result_in(text: str, stated: Mapping[str, str]) -> Result:
     return Result(answer=answer_in(text) or (f"{TEXT}/{text}" if text in stated.values() else None))
 
 
+def results_in(texts: pl.Series, stated: Mapping[str, str]) -> pl.DataFrame:
+    """A column for each field of a `Result`."""
+    schema = {"number": pl.Float64, "unit": pl.String, "answer": pl.String}
+    return map_distinct_rows(texts.to_frame("text"), lambda text: result_in(text, stated), schema)
+
+
 def comparator_in(text: str) -> str | None:
     """One of `COMPARATORS`, if the text starts with it."""
     return COMPARATORS[_SIGNS[found[0]]] if (found := re.match("|".join(_SIGNS), text.strip().lower())) else None
@@ -96,21 +103,20 @@ def pressures_in(code: str, display: str | None, text: str) -> list[tuple[str, s
     return []
 
 
-def with_pressures(rows: pl.DataFrame, text: str) -> pl.DataFrame:
-    """`text` is the column of results as they are written."""
-    keys = ["code", "display", text]
+def with_pressures(rows: pl.DataFrame) -> pl.DataFrame:
+    keys = ["code", "display", "text_value"]
     unread = rows.filter(of_kind(Kind.OBSERVATION), pl.col("numeric_value").is_null()).select(keys).drop_nulls("code")
-    written = unread.filter(pl.col(text).str.contains(_BOTH)).unique()
+    written = unread.filter(pl.col("text_value").str.contains(_BOTH)).unique()
     if not (found := [(*key, *half) for key in written.iter_rows() for half in pressures_in(*key)]):
         return rows
     schema = {**written.schema, "half": pl.String(), "name": pl.String(), "number": pl.Float64()}
     halves = pl.DataFrame(found, schema, orient="row")
     split = rows.join(halves, keys, nulls_equal=True).with_columns(
-        pl.lit(None, pl.String).alias(text),
+        text_value=pl.lit(None, pl.String),
+        concept_id=pl.lit(None, pl.Int64),
         code="half",
         display="name",
         numeric_value="number",
         unit=pl.lit(PRESSURE_UNIT),
     )
-    split = split.with_columns(concept_id=pl.lit(None, pl.Int64))
     return pl.concat([rows.join(halves, keys, "anti", nulls_equal=True), split.select(rows.columns)])

@@ -5,9 +5,10 @@ from functools import lru_cache
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct, matches
 from tokenizer.extract.events import Kind, of_kind
 from tokenizer.extract.skipped import Skipped
-from tokenizer.readers.texts import map_distinct, whole_numbers
+from tokenizer.readers.texts import whole_numbers
 from tokenizer.terminology.systems import TEXT
 
 VOID_REASON, SUSPECTED_REASON = "cancelled, not done or entered in error", "diagnosis that is only suspected"
@@ -56,19 +57,13 @@ def status_flags(columns: list[pl.Series]) -> dict[str, pl.Expr]:
 
 def without_denied(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     """Of rows with their `kind`, `answer` and `status_flags`."""
-    is_doubted = of_kind(Kind.CONDITION) & pl.col("is_suspected")
-    rows = skipped.keep_where(rows, ~is_doubted.fill_null(False), SUSPECTED_REASON)
+    rows = skipped.leave_out(rows, of_kind(Kind.CONDITION) & pl.col("is_suspected"), SUSPECTED_REASON)
     is_denied = pl.col("answer").is_in(_DENIALS) & of_kind(Kind.CONDITION, Kind.ALLERGY, Kind.PROCEDURE)
-    return skipped.keep_where(
-        rows, ~is_denied.fill_null(False), "diagnosis, allergy or procedure that its value denies"
-    )
+    return skipped.leave_out(rows, is_denied, "diagnosis, allergy or procedure that its value denies")
 
 
 def without_none_known(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     """An empty list of allergies or problems is written as an entry. It would be sampled beside true ones."""
-    entries = rows.filter(is_entry := of_kind(Kind.ALLERGY, Kind.CONDITION))
-    texts = pl.concat([entries["code"].unique(), entries["display"].unique()])
-    if (empty := texts.filter(texts.str.contains(_NONE_KNOWN))).is_empty():
-        return rows
-    is_empty = is_entry & pl.any_horizontal(pl.col("code", "display").is_in(empty.implode()))
-    return skipped.keep_where(rows, ~is_empty.fill_null(False), "entry that says that no allergy or problem is known")
+    says_none = matches(rows["code"], _NONE_KNOWN) | matches(rows["display"], _NONE_KNOWN)
+    is_empty = of_kind(Kind.ALLERGY, Kind.CONDITION) & says_none
+    return skipped.leave_out(rows, is_empty, "entry that says that no allergy or problem is known")

@@ -1,11 +1,12 @@
 """Undoes what programs do to ids, codes and names on their way into a file."""
 
 import re
-from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
 
 import polars as pl
+
+from tokenizer.extract.distinct import map_distinct
 
 _FLOAT = re.compile(r"-?(?:\d{1,30}[.,](?:00?|0{4,30})|[1-9](?:[.,]\d{1,30})?[eE]\+\d\d|[1-9][.,]\d{1,30}E\d\d?)")
 _MARKS = (",", r"\.", r"\s", "['\u2019]")
@@ -51,14 +52,8 @@ def plain(name: str) -> str:
     return "".join(char for char in name.casefold() if char.isalnum() or char == "%")
 
 
-def one_line(text: pl.Expr) -> pl.Expr:
+def one_line(texts: pl.Series) -> pl.Series:
     """FHIR allows no control characters in a string, and no runs of spaces in a code. Accents get one spelling."""
-    return text.str.normalize("NFC").str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars().replace("", None)
-
-
-def map_distinct(texts: pl.Series, convert: Callable[[str], object], dtype: type[pl.DataType]) -> pl.Series:
-    if not texts.count():
-        return pl.Series(texts.name, [None], dtype).new_from_index(0, len(texts))
     distinct = texts.drop_nulls().unique()
-    converted = pl.Series([convert(text) for text in distinct], dtype=dtype)
-    return texts.replace_strict(distinct, converted, default=None, return_dtype=dtype)
+    changed = distinct.str.normalize("NFC").str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars().replace("", None)
+    return texts if changed.equals(distinct) else texts.replace(distinct, changed)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import polars as pl
 
 from tokenizer.errors import InputError
+from tokenizer.extract import skipped as why
+from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.events import (
     CLINICAL_KINDS,
     CONDITION_CATEGORIES,
@@ -19,22 +21,12 @@ from tokenizer.extract.events import (
     of_kind,
 )
 from tokenizer.extract.parts import summed
-from tokenizer.extract.skipped import (
-    AFTER_DEATH,
-    BAD_TIME,
-    BEFORE_BIRTH,
-    NO_CODE,
-    NO_SUCH_DATE,
-    NO_TIME,
-    ORIGIN,
-    Skipped,
-    first_place,
-)
+from tokenizer.extract.skipped import ORIGIN, Skipped, first_place
 from tokenizer.readers.codes import mended_code, mended_codes, without_catch_alls
 from tokenizer.readers.demographics import with_implied_facts
 from tokenizer.readers.encounters import pair_encounters
 from tokenizer.readers.statuses import without_none_known
-from tokenizer.readers.texts import map_distinct, one_line
+from tokenizer.readers.texts import one_line
 from tokenizer.readers.timing import placeholders, true_ends
 from tokenizer.terminology.units import respell_unit
 
@@ -58,16 +50,16 @@ def tidy(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     rows = _clean_fields(rows, skipped)
     rows = rows.filter(~(of_kind(Kind.SEX) & pl.col("code").is_null()))  # these tell only of race and ethnicity
     rows = without_none_known(without_catch_alls(with_implied_facts(rows, skipped)), skipped)
-    rows = skipped.keep_where(rows, pl.col("code").is_not_null(), NO_CODE)
-    rows = skipped.keep_where(rows, pl.col("time").is_not_null() | of_kind(Kind.SEX, Kind.DEATH), NO_TIME)
-    rows = rows.with_columns(is_true=~placeholders(rows))
-    rows = skipped.keep_where(rows, pl.col("is_true") | ~of_kind(Kind.BIRTH, Kind.DEATH), NO_SUCH_DATE)
-    rows = skipped.keep_where(rows, pl.col("is_true"), BAD_TIME).drop("is_true")
+    rows = skipped.leave_out(rows, pl.col("code").is_null(), why.NO_CODE)
+    rows = skipped.leave_out(rows, pl.col("time").is_null() & ~of_kind(Kind.SEX, Kind.DEATH), why.NO_TIME)
+    rows = rows.with_columns(is_untrue=placeholders(rows))
+    rows = skipped.leave_out(rows, pl.col("is_untrue") & of_kind(Kind.BIRTH, Kind.DEATH), why.NO_SUCH_DATE)
+    rows = skipped.leave_out(rows, pl.col("is_untrue"), why.BAD_TIME).drop("is_untrue")
     rows = _within_life(_one_of_each_fact(rows, skipped), skipped)
     skipped.note_kept(rows)
     rows = rows.with_columns(end_time=true_ends()) if rows["end_time"].count() else rows
     clinical = in_order(rows.filter(of_kind(*CLINICAL_KINDS)))
-    clinical = skipped.keep_where(clinical, pl.struct(_IDENTITY).is_last_distinct(), "exact repeat of another event")
+    clinical = skipped.leave_out(clinical, ~pl.struct(_IDENTITY).is_last_distinct(), "exact repeat of another event")
     without_sex = patients.join(rows.filter(of_kind(Kind.SEX)), on="subject_id", how="anti")
     unknown = conform(without_sex.with_columns(kind=pl.lit(Kind.SEX.value), code=pl.lit(SEX_CODES["unknown"])))
     sexes = pl.concat([conform(rows.filter(of_kind(Kind.SEX))), unknown]).update(ancestry, on="subject_id")
@@ -99,18 +91,14 @@ class EventLimit:
         refuse_too_many_events(self._longest, batches)
 
 
-def _cleaned(texts: pl.Series) -> pl.Series:
-    distinct, text = texts.drop_nulls().unique(), pl.first()
-    cleaned = distinct.to_frame().select(one_line(pl.when(text.str.len_chars() <= MAX_TEXT_LENGTH).then(text)))
-    return texts.replace_strict(distinct, cleaned.to_series(), default=None, return_dtype=pl.String)
-
-
 def _clean_fields(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     texts = pl.col(_TEXT_COLUMNS)
     too_long = rows.filter(pl.any_horizontal(texts.str.len_bytes() > MAX_TEXT_LENGTH))
     too_long = too_long.filter(pl.any_horizontal(texts.str.len_chars() > MAX_TEXT_LENGTH))
-    skipped.note_rows(f"text of over {MAX_TEXT_LENGTH} characters", too_long)
-    rows = rows.with_columns(_cleaned(rows[name]) for name in _TEXT_COLUMNS if rows[name].count())
+    if not too_long.is_empty():
+        skipped.note_rows(f"text of over {MAX_TEXT_LENGTH} characters", too_long)
+        rows = rows.with_columns(pl.when(texts.str.len_chars() <= MAX_TEXT_LENGTH).then(texts))
+    rows = rows.with_columns(one_line(rows[name]) for name in _TEXT_COLUMNS if rows[name].count())
     number, category = pl.col("numeric_value"), pl.col("category")
     usable = of_kind(*VALUED_KINDS) & number.is_finite() & (of_kind(Kind.OBSERVATION) | (number > 0))
     unusable = rows.filter(~usable, number.is_not_null())
@@ -146,9 +134,9 @@ def _one_of_each_fact(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     best_first = pl.when(of_kind(Kind.DEATH)).then(-time.dt.epoch()).otherwise(time.dt.epoch())
     facts = rows.filter(is_fact).join(last, on="subject_id").sort(best_first, "code", nulls_last=True)
     first = pl.struct("subject_id", "kind").is_first_distinct()
-    facts = skipped.keep_where(facts, first, "second sex, birth or death of one patient")
+    facts = skipped.leave_out(facts, ~first, "second sex, birth or death of one patient")
     facts = facts.with_columns(time=pl.when(of_kind(Kind.DEATH)).then(time.fill_null(pl.col("last"))).otherwise(time))
-    facts = skipped.keep_where(facts, time.is_not_null() | of_kind(Kind.SEX), NO_TIME)
+    facts = skipped.leave_out(facts, time.is_null() & ~of_kind(Kind.SEX), why.NO_TIME)
     return pl.concat([facts.drop("last"), rows.filter(~is_fact)])
 
 
@@ -160,7 +148,6 @@ def _within_life(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     earliest = pl.col("plausible").min().over("subject_id")
     rows = rows.with_columns(time=pl.when(of_kind(Kind.BIRTH)).then(earliest).otherwise(time)).drop("plausible")
     born, died = (pl.when(of_kind(kind)).then(time).min().over("subject_id") for kind in (Kind.BIRTH, Kind.DEATH))
-    rows = skipped.keep_where(rows, (time >= born).fill_null(True), BEFORE_BIRTH)
+    rows = skipped.leave_out(rows, time < born, why.BEFORE_BIRTH)
     # A late end stays for now: `pair_encounters` moves it to the death if its encounter began in time.
-    in_time = (time <= died).fill_null(True) | of_kind(Kind.ENCOUNTER_END)
-    return skipped.keep_where(rows, in_time, AFTER_DEATH)
+    return skipped.leave_out(rows, (time > died) & ~of_kind(Kind.ENCOUNTER_END), why.AFTER_DEATH)

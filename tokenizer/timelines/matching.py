@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct_rows
 from tokenizer.extract.events import SCHEMA, Kind
 from tokenizer.terminology.systems import split_code
 from tokenizer.timelines.vocabulary import PublicCode, Token
@@ -28,14 +29,9 @@ def with_tokens(events: pl.DataFrame, tokens: Sequence[Token]) -> pl.DataFrame:
                 return found, form[0]
         return measured.get((Kind(kind), code)), False
 
-    events = events.with_columns(numeric=pl.col("numeric_value").is_not_null())
-    forms = events.select(FORM).unique()
-    found = pl.DataFrame(
-        [nearest(*form) for form in forms.iter_rows()],
-        schema={"token": pl.Int64, "same_unit": pl.Boolean},
-        orient="row",
-    )
-    matched = events.join(forms.hstack(found).drop_nulls("token"), on=FORM, nulls_equal=True, maintain_order="left")
+    forms = events.with_columns(numeric=pl.col("numeric_value").is_not_null()).select(FORM)
+    found = map_distinct_rows(forms, nearest, {"token": pl.Int64, "same_unit": pl.Boolean})
+    matched = events.select("subject_id", "time", "numeric_value").hstack(found).drop_nulls("token")
     return matched.select("subject_id", "time", "token", numeric_value=pl.when("same_unit").then("numeric_value"))
 
 
@@ -58,11 +54,5 @@ def adopt_public_codes(events: pl.DataFrame, public_codes: Sequence[PublicCode])
         choices += [(other.value, code) for other in guessed if kind in guessed]
         return next((choice for choice in choices if choice in listed), (kind, code))
 
-    names = events.select("kind", "code").unique()
-    new = pl.DataFrame(
-        [adopted(*name) for name in names.iter_rows()],
-        schema={"new_kind": SCHEMA["kind"], "new_code": pl.String},
-        orient="row",
-    )
-    renamed = events.join(names.hstack(new), on=["kind", "code"], maintain_order="left")
-    return renamed.with_columns(kind="new_kind", code="new_code").select(SCHEMA.names())
+    new = map_distinct_rows(events.select("kind", "code"), adopted, {"new_kind": SCHEMA["kind"], "new_code": pl.String})
+    return events.with_columns(kind=new["new_kind"], code=new["new_code"]).select(SCHEMA.names())

@@ -183,7 +183,7 @@ class Medications:
         if found := [(*keys, *drug) for keys in wanted.iter_rows() if (drug := self._drug(*keys))]:
             drugs = pl.DataFrame(found, rows.select(*_KEYS, "code", "display").schema, orient="row")
             rows = rows.update(drugs, on=_KEYS, include_nulls=True)
-        return skipped.keep_where(rows, pl.col("medication").is_null() | pl.col("code").is_not_null(), NO_MEDICATION)
+        return skipped.leave_out(rows, pl.col("medication").is_not_null() & pl.col("code").is_null(), NO_MEDICATION)
 
     def _drug(self, person: str, beside: int, key: str) -> Concept | None:
         reaching = [container for container in self._reaching.get(person, ()) if key in container.medications]

@@ -6,6 +6,7 @@ import polars as pl
 
 from tokenizer.errors import InputError
 from tokenizer.extract import parts
+from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.events import ENCOUNTER_KINDS, Extract, Kind, of_kind
 from tokenizer.extract.skipped import UNKNOWN_PATIENT, Skipped
 from tokenizer.progress import Bar, in_megabytes
@@ -17,7 +18,6 @@ from tokenizer.readers.fhir.versions import Deletions, export_times, in_order_of
 from tokenizer.readers.files import File
 from tokenizer.readers.local_terms import LocalTerms
 from tokenizer.readers.prescriptions import FILL_REASON, without_fills_of_orders
-from tokenizer.readers.texts import map_distinct
 from tokenizer.readers.tidy import tidy
 from tokenizer.readers.timing import settle_times
 
@@ -62,7 +62,7 @@ def read_fhir(
         skipped_by_part.append(left_out := Skipped())
         rows = _by_encounter_id(latest_copies(deletions.apply(rows, left_out), left_out)).drop_nulls("kind")
         read.append(rows.filter(of_kind(Kind.SEX))["subject_id"].unique())
-        rows = left_out.keep_where(rows, pl.col("subject_id").is_in(read[-1].implode()), UNKNOWN_PATIENT)
+        rows = left_out.leave_out(rows, ~pl.col("subject_id").is_in(read[-1].implode()), UNKNOWN_PATIENT)
         rows = _without_fills_of_named_orders(medications.resolve(_with_wholes(rows), left_out), left_out)
         return tidy(without_fills_of_orders(settle_times(rows, left_out), left_out), left_out)
 
@@ -93,7 +93,7 @@ def _without_fills_of_named_orders(rows: pl.DataFrame, skipped: Skipped) -> pl.D
         return rows
     orders = rows.filter(of_kind(Kind.MEDICATION_ORDER)).select("subject_id", order="resource", is_held=True).unique()
     rows = rows.join(orders, ["subject_id", "order"], "left")
-    return skipped.keep_where(rows, pl.col("is_held").is_null(), FILL_REASON).drop("is_held")
+    return skipped.leave_out(rows, pl.col("is_held"), FILL_REASON).drop("is_held")
 
 
 def _with_wholes(rows: pl.DataFrame) -> pl.DataFrame:

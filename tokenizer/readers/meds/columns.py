@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from tokenizer.errors import InputError
+from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.events import (
     NUMBER_SCHEMA,
     SCHEMA,
@@ -17,7 +18,7 @@ from tokenizer.readers.prescriptions import doses_per_day
 from tokenizer.readers.tables.ids import names_a_person
 from tokenizer.readers.tables.sources.parquet import ParquetSheet
 from tokenizer.readers.tables.sources.sheet import PLACE
-from tokenizer.readers.texts import map_distinct, one_line, plain, whole_numbers
+from tokenizer.readers.texts import one_line, plain, whole_numbers
 
 _SPLITS = ("train", "tuning", "held_out")
 _TEXT_COLUMNS = ("unit", "text_value", "route", "kind", "category", "qualifier", "qualifier_display")
@@ -70,8 +71,9 @@ def rows_in(file: File, modifiers: tuple[str, ...] = ()) -> Iterator[pl.DataFram
     others = [name for name in modifiers if name not in (*_REQUIRED, *_OPTIONAL)]
     for table in slices_of(file, _REQUIRED, (*_OPTIONAL, *others)):
         texts = (as_texts(table[name]).replace("", None) for name in others)
-        modifier = one_line(pl.concat_str(pl.lit(None, pl.String), *texts, separator="//", ignore_nulls=True))
-        yield _checked(table, file).with_columns(modifier=modifier)
+        joined = pl.concat_str(pl.lit(None, pl.String), *texts, separator="//", ignore_nulls=True)
+        rows = _checked(table, file).with_columns(modifier=joined)
+        yield rows.with_columns(one_line(rows[name]) for name in ("code", "modifier", *_TEXT_COLUMNS, *_ADDED_COLUMNS))
 
 
 def subject_ids(table: pl.DataFrame, file: File) -> pl.Series:
@@ -106,7 +108,7 @@ def _checked(table: pl.DataFrame, file: File) -> pl.DataFrame:
             # Through text, so that a 32-bit 1.3 becomes 1.3 and not 1.2999999523.
             pl.col("numeric_value").cast(pl.String).cast(pl.Float64).fill_nan(None),
             _ends(table["end"]),
-            *(_on_one_line(as_texts(table[name])) for name in ("code", *_TEXT_COLUMNS, *_ADDED_COLUMNS)),
+            *(as_texts(table[name]) for name in ("code", *_TEXT_COLUMNS, *_ADDED_COLUMNS)),
             **numbers,
             source=pl.lit(f"{file.name}, row"),
             place=PLACE,
@@ -135,9 +137,3 @@ def _end_in(written: str) -> datetime | None:
         end = datetime.fromisoformat(written) + timedelta(seconds=86_399 if len(written) == len("2020-01-31") else 0)
         return end.astimezone(UTC).replace(tzinfo=None) if end.tzinfo else end
     return None
-
-
-def _on_one_line(texts: pl.Series) -> pl.Series:
-    distinct = texts.drop_nulls().unique()
-    changed = distinct.to_frame().select(one_line(pl.first())).to_series()
-    return texts if changed.equals(distinct) else texts.replace(distinct, changed)

@@ -3,10 +3,9 @@
 Converters from OMOP add to the standard: a visit as one row with an `end`, and the `table` that a row came from.
 """
 
-from functools import cache, partial
-
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct, map_distinct_rows, matches
 from tokenizer.extract.events import (
     BIRTH_CODE,
     CLINICAL_KINDS,
@@ -19,12 +18,11 @@ from tokenizer.extract.events import (
 from tokenizer.extract.skipped import FREE_TEXT, NO_CODE, ORIGIN, OTHER_CLASS, Skipped
 from tokenizer.readers.demographics import SEX_QUESTIONS, ethnicity_code, race_code
 from tokenizer.readers.encounters import VISIT_CODE, encounter_class
-from tokenizer.readers.kinds import with_meanings, without_false_deaths, without_non_events
+from tokenizer.readers.kinds import with_meanings, without_non_events
 from tokenizer.readers.local_terms import LocalTerms
 from tokenizer.readers.meds.columns import STATUSES
-from tokenizer.readers.results import COMPARATOR, answer_in, comparator_in, result_in, with_pressures
+from tokenizer.readers.results import COMPARATOR, answer_in, comparator_in, results_in, with_pressures
 from tokenizer.readers.statuses import VOID_REASON, status_flags, without_denied
-from tokenizer.readers.texts import map_distinct
 from tokenizer.readers.tidy import tidy
 from tokenizer.readers.timing import settle_times
 from tokenizer.terminology.systems import SYSTEMS
@@ -41,10 +39,10 @@ _TABLE, _CODE = pl.col("table"), pl.col("code")
 
 
 def events_in(rows: pl.DataFrame, descriptions: pl.DataFrame, terms: LocalTerms, skipped: Skipped) -> pl.DataFrame:
-    rows = skipped.keep_where(rows, _CODE.is_not_null(), NO_CODE)
+    rows = skipped.leave_out(rows, _CODE.is_null(), NO_CODE)
     rows = rows.join(descriptions, on="code", how="left", suffix="_of_code")
     rows = rows.with_columns(**status_flags([rows[name] for name in (*STATUSES, "modifier")]))
-    rows = skipped.keep_where(rows, ~pl.col("is_void").fill_null(False), VOID_REASON)
+    rows = skipped.leave_out(rows, pl.col("is_void"), VOID_REASON)
     # OMOP's tables need an end, and write the start again where their source has none.
     is_repeat = _TABLE.is_not_null() & (pl.col("end").dt.date() == pl.col("time").dt.date())
     rows = rows.with_columns(
@@ -54,14 +52,13 @@ def events_in(rows: pl.DataFrame, descriptions: pl.DataFrame, terms: LocalTerms,
         answer=map_distinct(rows["text_value"], answer_in, pl.String),
     )
     rows = _with_visits(without_denied(_with_kinds(rows, skipped), skipped), terms, skipped)
-    is_read = pl.col("time").is_not_null() | of_kind(Kind.SEX, Kind.DEATH) | _CODE.is_in(SEX_QUESTIONS)
-    rows = skipped.keep_where(rows, is_read, "static fact other than sex and race")
+    is_fact = of_kind(Kind.SEX, Kind.DEATH) | _CODE.is_in(SEX_QUESTIONS).fill_null(False)
+    rows = skipped.leave_out(rows, pl.col("time").is_null() & ~is_fact, "static fact other than sex and race")
     return tidy(_with_dated_deaths(_with_answers(rows, terms, skipped)), skipped)
 
 
 def _with_kinds(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
-    rows = with_meanings(rows.with_columns(is_chosen=False), text="text_value")
-    rows = without_false_deaths(rows, skipped, text="text_value")
+    rows = with_meanings(rows.with_columns(is_chosen=False), skipped)
     race, ethnicity = rows["race"], rows["ethnicity"]
     stated_kind = pl.when(of_kind(*CLINICAL_KINDS)).then("kind")
     typed = pl.col("read_qualifier").is_not_null()
@@ -80,7 +77,7 @@ def _with_kinds(rows: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
 
 
 def _with_answers(rows: pl.DataFrame, terms: LocalTerms, skipped: Skipped) -> pl.DataFrame:
-    rows = with_pressures(rows, "text_value")
+    rows = with_pressures(rows)
     unanswered = of_kind(Kind.OBSERVATION) & pl.col("numeric_value").is_null() & pl.col("qualifier").is_null()
     is_measured = of_kind(Kind.OBSERVATION) & pl.col("numeric_value").is_not_null()
     comparator = pl.when(is_measured).then(pl.coalesce("comparator", "text_value").str.extract(f"^({COMPARATOR})"))
@@ -89,14 +86,14 @@ def _with_answers(rows: pl.DataFrame, terms: LocalTerms, skipped: Skipped) -> pl
         pl.col("qualifier").fill_null(comparators), text_value=pl.when(unanswered).then("text_value")
     )
     route = pl.when(of_kind(*DRUG_KINDS)).then("route")
-    texts, result = rows["text_value"], cache(partial(result_in, stated=terms.answers))
+    result = results_in(rows["text_value"], terms.answers)
     is_local = of_kind(*CLINICAL_KINDS) & ~_CODE.str.split("/").list.first().is_in(list(SYSTEMS))
     rows = rows.with_columns(
         code=pl.coalesce(pl.when(is_local).then(_CODE + "//" + pl.col("modifier")), _CODE),
         display=pl.coalesce(pl.when(is_local).then(pl.col("display") + ", " + pl.col("modifier")), "display"),
-        numeric_value=pl.coalesce("numeric_value", map_distinct(texts, lambda text: result(text).number, pl.Float64)),
-        unit=pl.coalesce(map_distinct(texts, lambda text: result(text).unit, pl.String), "unit"),
-        qualifier=pl.coalesce("qualifier", map_distinct(texts, lambda text: result(text).answer, pl.String), route),
+        numeric_value=pl.coalesce("numeric_value", result["number"]),
+        unit=pl.coalesce(result["unit"], "unit"),
+        qualifier=pl.coalesce("qualifier", result["answer"], route),
     )
     skipped.note_rows(FREE_TEXT, rows.filter(unanswered, pl.col("text_value").is_not_null()))
     return conform(rows).hstack(rows.select(ORIGIN.names()))
@@ -123,8 +120,7 @@ def _table_named(written: str) -> str:
 def _with_visits(rows: pl.DataFrame, terms: LocalTerms, skipped: Skipped) -> pl.DataFrame:
     """Rows that are visits become encounters, and those that hold a whole one get its end."""
     is_visit = map_distinct(rows["code"], lambda code: code.lower() in terms.encounter_classes, pl.Boolean)
-    named = rows["code"].unique()
-    is_visit |= rows["code"].is_in(named.filter(named.str.contains(VISIT_CODE)).implode())
+    is_visit |= matches(rows["code"], VISIT_CODE)
     rows = rows.with_columns(is_visit=of_kind(*CLINICAL_KINDS) & (is_visit | _TABLE.eq_missing("visit")))
     rows = pl.concat([rows.filter(~pl.col("is_visit")), _as_encounters(rows.filter("is_visit"), terms, skipped)])
     rows = without_non_events(rows, skipped)
@@ -153,8 +149,7 @@ def _as_encounters(visits: pl.DataFrame, terms: LocalTerms, skipped: Skipped) ->
         is_visit=~_CODE.str.contains(r"//(start|end)$"),
     )
     texts = visits.select(_CODE, _CODE.str.replace(r"^[^/]*/+", "").alias("bare"), "display")
-    classes = {row: terms.class_of(*row) for row in texts.unique().iter_rows()}
-    found = pl.Series([classes[row] for row in texts.iter_rows()], dtype=pl.String)
+    found = map_distinct_rows(texts, terms.class_of, {"class": pl.String}).to_series()
     skipped.note_rows(OTHER_CLASS, visits.filter(found.is_null(), of_kind(Kind.ENCOUNTER_START)))
     is_a_type = map_distinct(texts["code"], encounter_class, pl.String).is_null()
     return visits.with_columns(

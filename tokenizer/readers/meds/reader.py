@@ -67,7 +67,7 @@ def read_meds(
         with in_megabytes("Reading", sizes := [file.path.stat().st_size for file in shards], bar) as on_progress:
             for number, file in enumerate(shards):
                 for rows in rows_in(file, modifiers):
-                    yield skipped.keep_where(rows, pl.col("subject_id").is_not_null(), NO_PATIENT)
+                    yield skipped.leave_out(rows, pl.col("subject_id").is_null(), NO_PATIENT)
                 on_progress(number, sizes[number])
 
     events = parts.spooled(parts.regrouped(batches(), patients, scratch).map(events_of), bar)
@@ -120,9 +120,7 @@ def _descriptions(files: list[File], modifiers: tuple[str, ...]) -> pl.DataFrame
     for file in files:
         codes = pl.concat(slices_of(file, ("code",), ("description", "unit")))
         unit = pl.when("unit" not in modifiers).then(as_texts(codes["unit"]))  # a modifier is each event's to state
-        codes = codes.select(
-            one_line(pl.col("code").cast(pl.String)), display=as_texts(codes["description"]), unit=unit
-        )
+        codes = codes.select(one_line(codes["code"].cast(pl.String)), display=as_texts(codes["description"]), unit=unit)
         named = pl.concat([named, codes.drop_nulls("code")])
         for column, what in (("display", "description"), ("unit", "unit")):
             if not named.select("code", column).drop_nulls().unique()["code"].is_unique().all():

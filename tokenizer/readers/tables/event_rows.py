@@ -1,27 +1,36 @@
 """The events in a table's rows, long or wide."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import polars as pl
 
 from tokenizer.errors import InputError
 from tokenizer.extract import skipped as why
+from tokenizer.extract.distinct import map_distinct, map_distinct_rows, matches
 from tokenizer.extract.events import BIRTH_CODE, DEATH_CODE, VALUED_KINDS, Kind, of_kind
 from tokenizer.extract.skipped import Skipped
 from tokenizer.readers.demographics import sex_code
 from tokenizer.readers.encounters import VISIT_CODE, encounter_class
-from tokenizer.readers.kinds import kind_named, names_a_fill, with_meanings, without_false_deaths, without_non_events
+from tokenizer.readers.kinds import kind_named, names_a_fill, with_meanings, without_non_events
 from tokenizer.readers.local_terms import LocalTerms
 from tokenizer.readers.prescriptions import doses_per_day
-from tokenizer.readers.results import COMPARATOR, comparator_in, quantity_in, result_in, with_pressures
+from tokenizer.readers.results import (
+    COMPARATOR,
+    Quantity,
+    comparator_in,
+    quantity_in,
+    result_in,
+    results_in,
+    with_pressures,
+)
 from tokenizer.readers.statuses import NO, VOID_REASON, status_flags, without_denied
 from tokenizer.readers.tables.mapping import Cell, Table
 from tokenizer.readers.tables.numbers import read_numbers
 from tokenizer.readers.tables.patients import end_of_day
 from tokenizer.readers.tables.rows import BLANKS, Rows
 from tokenizer.readers.tables.times import read_times
-from tokenizer.readers.texts import map_distinct, whole_number, whole_numbers
+from tokenizer.readers.texts import whole_number, whole_numbers
 from tokenizer.terminology.systems import SYSTEMS, join_code
 
 _STANDARD = f"^(?:{'|'.join(SYSTEMS)})/(.+)"  # a name that only repeats such a code is none
@@ -63,9 +72,7 @@ def _fields(table: Table, rows: Rows, terms: LocalTerms) -> pl.DataFrame:
     kinds = map_distinct(stated, lambda word: (kind := kind_named(word)) and kind.value, pl.String)
     codes, display = _codes(table, rows), rows.text(table.display)
     if stated.has_nulls():
-        named = codes.unique()
-        is_visit = stated.is_null() & codes.is_in(named.filter(named.str.contains(VISIT_CODE)).implode())
-        kinds = kinds.set(is_visit.fill_null(False), Kind.ENCOUNTER_START.value)
+        kinds = kinds.set(stated.is_null() & matches(codes, VISIT_CODE), Kind.ENCOUNTER_START.value)
     return rows.origin().with_columns(
         *_results(table, rows, terms),
         rows.subjects,
@@ -96,9 +103,9 @@ def _count(written: str) -> float | None:
 
 
 def _events(table: Table, events: pl.DataFrame, terms: LocalTerms, skipped: Skipped) -> Iterator[pl.DataFrame]:
-    events = skipped.keep_where(events, ~pl.col("is_void").fill_null(False), VOID_REASON)
-    events = skipped.keep_where(events, ~pl.col("has_bad_kind"), why.BAD_KIND)
-    events = skipped.keep_where(events, ~pl.col("is_bad"), why.BAD_TIME)
+    events = skipped.leave_out(events, pl.col("is_void"), VOID_REASON)
+    events = skipped.leave_out(events, pl.col("has_bad_kind"), why.BAD_KIND)
+    events = skipped.leave_out(events, pl.col("is_bad"), why.BAD_TIME)
     is_encounter = of_kind(Kind.ENCOUNTER_START, Kind.ENCOUNTER_END).fill_null(False)
     if not (encounters := events.filter(is_encounter)).is_empty():
         yield from _encounters(encounters, terms, skipped, has_ends=bool(table.end) or table.kind == "encounter")
@@ -106,31 +113,23 @@ def _events(table: Table, events: pl.DataFrame, terms: LocalTerms, skipped: Skip
 
 
 def _codes(table: Table, rows: Rows) -> pl.Series:
-    pairs = pl.DataFrame({"system": rows.word(table.system), "code": rows.text(table.code)})
+    pairs = pl.DataFrame({"code": rows.text(table.code), "system": rows.word(table.system)})
     rows.unrounded(pairs["code"].str.replace(r"^.*[/|]", ""), "a code")
-    distinct = pairs.drop_nulls().unique()
-    spelled = pl.Series("spelled", [join_code(*pair) for pair in distinct.iter_rows()], pl.String)
-    joined = pairs.join(distinct.with_columns(spelled), on=pairs.columns, how="left", maintain_order="left")
-    return joined["spelled"].fill_null(pairs["code"])
+    return map_distinct_rows(pairs, lambda code, system: join_code(system, code), {"spelled": pl.String}).to_series()
 
 
 def _results(table: Table, rows: Rows, terms: LocalTerms) -> pl.DataFrame:
     """Of several columns, the first that can be read counts. Any of them may hold the number's comparator."""
-    number, answer, written = pl.col("numeric_value"), pl.col("answer"), pl.col("written")
+    number, answer = pl.col("numeric_value"), pl.col("answer")
+    is_read = number.is_not_null() | answer.is_not_null()
+    has_slash = pl.col("text_value").str.contains(r"\d ?/ ?\d").fill_null(False)
     first, *others = rows.each(table.value)
     found = _read_values(first, table, rows, terms)
     for texts in others:
-        is_open = found.select(
-            number.is_null() & answer.is_null() & ~written.str.contains(r"\d ?/ ?\d").fill_null(False)
-        )
-        if (unread := texts.set(~is_open.to_series(), None)).count():
+        if (unread := texts.set(found.select(is_read | has_slash).to_series(), None)).count():
             later = _read_values(unread, table, rows, terms)
-            is_taken = (
-                later.select(number.is_not_null() | answer.is_not_null()).to_series() | found["written"].is_null()
-            )
-            found = found.select(
-                pl.when(is_taken).then(later[name]).otherwise(name).alias(name) for name in found.columns
-            )
+            is_taken = later.select(is_read).to_series() | found["text_value"].is_null()
+            found = found.select(pl.when(is_taken).then(column).otherwise(column.name) for column in later)
     signs = (texts.str.extract(f"^({COMPARATOR})") for texts in (*rows.each(table.comparator), first, *others))
     comparator = pl.coalesce(*(map_distinct(sign, comparator_in, pl.String) for sign in signs if sign.count()), answer)
     coded = rows.text(table.answer)
@@ -145,24 +144,24 @@ def _results(table: Table, rows: Rows, terms: LocalTerms) -> pl.DataFrame:
 
 def _read_values(written: pl.Series, table: Table, rows: Rows, terms: LocalTerms) -> pl.DataFrame:
     unstated = written.set(written.str.to_lowercase().is_in(list(terms.answers)).fill_null(False), None)
-    marked, split = unstated.set(unstated.str.contains(r"^-?[\d.]+$").fill_null(False), None), cache(quantity_in)
-    digits = map_distinct(marked, lambda text: split(text).digits, pl.String).zip_with(marked.is_not_null(), unstated)
-    unit = map_distinct(marked, lambda text: split(text).unit, pl.String)
+    marked = unstated.set(unstated.str.contains(r"^-?[\d.]+$").fill_null(False), None)
+    digits, unit, _ = map_distinct_rows(
+        marked.to_frame("text"), quantity_in, dict.fromkeys(Quantity._fields, pl.String)
+    )
+    numbers = read_numbers(digits.zip_with(marked.is_not_null(), unstated), rows, table.value)
     is_flag = unit.eq_missing("L") & rows.text(table.unit).replace(BLANKS, None).is_not_null()
-    numbers, unit = read_numbers(digits, rows, table.value), unit.set(is_flag, None)
-    worded, read = written.set(numbers.is_not_null(), None), cache(partial(result_in, stated=terms.answers))
-    return pl.select(
-        written=written,
-        numeric_value=numbers.fill_null(map_distinct(worded, lambda text: read(text).number, pl.Float64)),
-        unit=unit.fill_null(map_distinct(worded, lambda text: read(text).unit, pl.String)),
-        answer=map_distinct(worded, lambda text: read(text).answer, pl.String),
+    return results_in(written.set(numbers.is_not_null(), None), terms.answers).select(
+        "answer",
+        text_value=written,
+        numeric_value=pl.coalesce(numbers, "number"),
+        unit=pl.coalesce(unit.set(is_flag, None), "unit"),
     )
 
 
 def _others(events: pl.DataFrame, skipped: Skipped, *, exact_ends: bool) -> pl.DataFrame:
     """Where no kind is stated, it follows from the code as in MEDS."""
-    code, number, written = pl.col("code"), pl.col("numeric_value"), pl.col("written")
-    events = without_false_deaths(with_meanings(events, text="written"), skipped, text="written")
+    code, number, written = pl.col("code"), pl.col("numeric_value"), pl.col("text_value")
+    events = with_meanings(events, skipped)
     inferred = pl.col("kind").is_null() | pl.col("read_kind").is_in([Kind.SEX, Kind.BIRTH, Kind.DEATH])
     end, time = pl.col("end").struct, pl.col("time")
     # Where a table needs an end and its source has none, the start is written again.
@@ -180,7 +179,7 @@ def _others(events: pl.DataFrame, skipped: Skipped, *, exact_ends: bool) -> pl.D
         ),
         end_offset=end["offset"],
     )
-    events = with_pressures(without_non_events(without_denied(events, skipped), skipped), "written")
+    events = with_pressures(without_non_events(without_denied(events, skipped), skipped))
     is_observation = of_kind(Kind.OBSERVATION)
     lost = written.is_not_null() & number.is_null() & ~(is_observation & pl.col("answer").is_not_null())
     skipped.note_rows(why.FREE_TEXT, events.filter(lost, of_kind(*VALUED_KINDS)))
@@ -200,7 +199,7 @@ def _others(events: pl.DataFrame, skipped: Skipped, *, exact_ends: bool) -> pl.D
         .then("display")
         .otherwise("route_display"),
     )
-    return skipped.keep_where(events, code.is_not_null() | of_kind(Kind.SEX), why.NO_CODE)
+    return skipped.leave_out(events, code.is_null() & ~of_kind(Kind.SEX).fill_null(False), why.NO_CODE)
 
 
 def _encounters(events: pl.DataFrame, terms: LocalTerms, skipped: Skipped, *, has_ends: bool) -> Iterator[pl.DataFrame]:
@@ -213,7 +212,7 @@ def _encounters(events: pl.DataFrame, terms: LocalTerms, skipped: Skipped, *, ha
         qualifier_display="display",
         encounter=pl.coalesce("encounter", pl.concat_str("source", "place")),
     )
-    events = skipped.keep_where(events, pl.col("time").is_not_null(), why.NO_TIME)
+    events = skipped.leave_out(events, pl.col("time").is_null(), why.NO_TIME)
     skipped.note_rows(why.OTHER_CLASS, events.filter(pl.col("code").is_null()))
     skipped.note_rows("unreadable end (the encounter is kept)", events.filter(pl.col("end").struct["is_bad"]))
     yield (events := events.with_columns(pl.col("code").fill_null("AMB")))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.events import (
     BIRTH_CODE,
     DEATH_CODE,
@@ -21,7 +22,7 @@ from tokenizer.readers.statuses import DIED, YES
 from tokenizer.readers.tables.mapping import Table, Text, columns_in, described
 from tokenizer.readers.tables.rows import BLANKS_AND_NONE, Rows
 from tokenizer.readers.tables.times import read_times
-from tokenizer.readers.texts import map_distinct, plain
+from tokenizer.readers.texts import plain
 from tokenizer.timelines.grids import DAY, YEAR
 
 _AGE = re.compile(
@@ -73,7 +74,7 @@ def fact_rows(table: Table, rows: Rows, skipped: Skipped) -> Iterator[pl.DataFra
             facts = people.hstack(read_times(time, rows)).with_columns(kind=pl.lit(kind), code=pl.lit(code))
             if facts["is_bad"].any():
                 skipped.warn(f"In {rows.whole.name}, some dates of {kind.value} cannot be read, and are left out.")
-            facts = skipped.keep_where(facts, ~pl.col("is_bad"), BAD_TIME).drop_nulls("time")
+            facts = skipped.leave_out(facts, pl.col("is_bad"), BAD_TIME).drop_nulls("time")
             facts = facts.with_columns(time=end_of_day() if kind is Kind.DEATH else "time")
             yield facts.unique(["subject_id", "time", "offset"], keep="first")
     if table.deceased and (is_dead := rows.meaning(table.deceased, _says_dead, pl.Boolean).fill_null(False)).any():

@@ -134,7 +134,7 @@ class _EventMaker:
     def _of_listed(self, events: pl.DataFrame, listed: pl.Series, skipped: Skipped) -> pl.DataFrame:
         self.listed += len(listed)
         self.unlisted += int((~events[SUBJECT].unique().is_in(listed.implode())).sum())
-        events = skipped.keep_where(events, pl.col(SUBJECT).is_in(listed.implode()), why.UNKNOWN_PATIENT)
+        events = skipped.leave_out(events, ~pl.col(SUBJECT).is_in(listed.implode()), why.UNKNOWN_PATIENT)
         bare = listed.to_frame().join(events.filter(of_kind(Kind.SEX)), on=SUBJECT, how="anti")
         unknown = bare.with_columns(kind=pl.lit(Kind.SEX), code=pl.lit(SEX_CODES["unknown"]))
         return pl.concat([events, conform(unknown, _ROW_SCHEMA)])

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import polars as pl
 
 from tokenizer.errors import InputError
+from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.skipped import Skipped
 from tokenizer.readers.tables.mapping import HOLE, Cell, Dialect, Reference, Source, Text, described, reference_in
 from tokenizer.readers.tables.sources.sheet import PLACE
-from tokenizer.readers.texts import as_keys, map_distinct, plain, whole_numbers
+from tokenizer.readers.texts import as_keys, plain, whole_numbers
 
 SOURCE, PATH, SUBJECT = "#source", "#path", "subject_id"  # beside the cells; a plain name has no underscore
 # Blank in a result, a unit, an id, an age or a time. A code may well be "NA", and a result may be "None".

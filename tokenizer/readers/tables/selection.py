@@ -70,4 +70,4 @@ def counted_once(events: pl.DataFrame, skipped: Skipped) -> pl.DataFrame:
     order = ("time", "numeric_value", "qualifier", "display", "unit", "qualifier_display", "category")
     events = events.sort(order, nulls_last=True)
     is_first = pl.struct(SUBJECT, "encounter", "kind", "code", "once").is_first_distinct()
-    return skipped.keep_where(events, is_first | ~pl.col("once").fill_null(False), "repeat of a flag that counts once")
+    return skipped.leave_out(events, pl.col("once") & ~is_first, "repeat of a flag that counts once")
