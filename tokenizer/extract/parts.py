@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from tokenizer.extract.skipped import Skipped
 from tokenizer.progress import Bar, no_bar
 
 PART_ROWS = 500_000  # a part ends with the patient who reaches this
@@ -78,14 +79,22 @@ def _changed(change: Callable[[Part], Changed], load: Callable[[], Part]) -> Cha
     return change(load())
 
 
-def spooled(tables: Tables, bar: Bar = no_bar) -> Tables:
+def spooled(tables: Tables) -> Tables:
     """The same parts, worked out once for many passes."""
-    spool, loaders = Spool(tables.scratch), []
-    with (bar if len(tables.loaders) > 2 else no_bar)("Sorting (parts)", len(tables.loaders)) as advance:
-        for table in tables:
-            loaders.append(spool.put(table))
+    return Parts(list(map(Spool(tables.scratch).put, tables)), tables.scratch)
+
+
+def events_by_part(
+    parts: Parts[Part], events_of: Callable[[Part, Skipped], pl.DataFrame], skipped: Skipped, bar: Bar
+) -> Tables:
+    """The last step of every reader. What `events_of` leaves out is added to `skipped`."""
+    spool, loaders, left_out = Spool(parts.scratch), [], [Skipped(skipped.by) for _ in parts.loaders]
+    with (bar if len(parts.loaders) > 2 else no_bar)("Making events (parts)", len(parts.loaders)) as advance:
+        for load, skipped_in_part in zip(parts.loaders, left_out, strict=True):
+            loaders.append(spool.put(events_of(load(), skipped_in_part)))
             advance(len(loaders), "")
-    return Parts(loaders, tables.scratch)
+    skipped.add_parts(left_out)
+    return Parts(loaders, parts.scratch)
 
 
 def part_bounds(rows_by_patient: ArrayLike) -> list[tuple[int, int]]:
@@ -120,11 +129,9 @@ def regrouped(batches: Iterable[pl.DataFrame], patients: pl.DataFrame, scratch: 
         numbered = batch.with_columns(part=first_ids.search_sorted(batch["subject_id"], side="right"))
         for (number,), piece in numbered.partition_by("part", as_dict=True, include_key=False).items():
             pieces[number].append(spool.put(piece))
-    return Parts([] if empty is None else [partial(_joined, loaders or [empty.clone]) for loaders in pieces], scratch)
-
-
-def _joined(pieces: Sequence[Callable[[], pl.DataFrame]]) -> pl.DataFrame:
-    return pl.concat([load() for load in pieces], rechunk=True)
+    if empty is None:
+        return Parts([], scratch)
+    return Parts([partial(pl.concat, Parts(loaders or [empty.clone]), rechunk=True) for loaders in pieces], scratch)
 
 
 def gathered(tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -41,7 +41,7 @@ def one_chart_each(extract: Extract, terms: LocalTerms) -> Extract:
     if shared.is_empty():
         return extract
     charts = _charts(extract, shared["ids"].explode().unique())
-    persons: DisjointSet[str] = DisjointSet()
+    persons = DisjointSet(sorted(charts))
     for ids, tie, place in shared.iter_rows():
         is_many = len(ids) > terms.max_linked
         for one, other in ((ids[0], other) for other in ids[1:]) if is_many else combinations(ids, 2):
@@ -49,10 +49,8 @@ def one_chart_each(extract: Extract, terms: LocalTerms) -> Extract:
             if verdict is None and not terms.join_shared_ids:
                 raise _in_doubt(tie, place, len(ids))
             if verdict is not False:
-                persons.add(one)
-                persons.add(other)
                 persons.merge(one, other)
-    groups = persons.subsets()
+    groups = [group for group in persons.subsets() if len(group) > 1]
     for group in () if terms.join_shared_ids else groups:
         pairs = combinations((charts[subject] for subject in group), 2)
         if len(group) > terms.max_linked or not all(_are_one(*pair, is_spelling=True) for pair in pairs):
@@ -172,21 +170,19 @@ def _in_doubt(tie: str, place: str | None, count: int) -> InputError:
 def _joined(extract: Extract, person_of: dict[str, str]) -> Extract:
     subject, persons = pl.col("subject_id"), pl.Series(list(set(person_of.values()))).implode()
     names = pl.DataFrame({"subject_id": list(person_of), "person": list(person_of.values())})
-    left_out: list[Skipped] = []
+    left_out = Skipped()  # apart, since the events that it keeps are counted already
 
     def renamed(table: pl.DataFrame) -> pl.DataFrame:
         named = table.join(names, "subject_id", "left")
         return named.with_columns(subject_id=pl.coalesce("person", subject)).drop("person")
 
     def merged(part: pl.DataFrame) -> pl.DataFrame:
-        left_out.append(Skipped())
         is_joined = subject.is_in(persons)
-        return in_order(pl.concat([part.filter(~is_joined), tidy(part.filter(is_joined), left_out[-1])]))
+        return in_order(pl.concat([part.filter(~is_joined), tidy(part.filter(is_joined), left_out)]))
 
     sizes = renamed(extract.patients).group_by("subject_id").agg(len=pl.col("events").sum())
     events = parts.spooled(parts.regrouped(extract.parts.map(renamed), sizes, extract.parts.scratch).map(merged))
-    for reason, count in sum(left_out, Counter[str]()).items():
-        extract.skipped.note(reason, None, count)
+    extract.skipped.update(left_out)
     former = names.filter(subject != pl.col("person")).select(subject_id="person", alias=subject)
     aliases = pl.concat([renamed(extract.aliases), former.cast(ALIAS_SCHEMA)])
     training_ids = extract.training_ids

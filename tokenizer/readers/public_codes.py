@@ -52,8 +52,10 @@ def _table(path: Path) -> pl.DataFrame:
     header = sheet.header([["code"], ["kind"]], dialect)
     if not (header.has("code") and header.has("kind")):
         raise InputError(f"{path} has no header with the columns code and kind; add them.")
-    whole, batches = read_cells([Match(sheet, header, dialect)], (*_TEXTS, *_NUMBERS), skipped, Spool(None))
-    cells = pl.concat(batches)
+    whole = read_cells(
+        [Match(sheet, header, dialect)], (*_TEXTS, *_NUMBERS), skipped, Spool(None), dictionaries={}, patient=None
+    )
+    cells = pl.concat(whole.parts)
     if skipped:
         raise InputError(
             f"{skipped.places[BAD_ROW]}, has fewer or more cells than the header; put quotes around texts with "

@@ -49,7 +49,7 @@ def read_fhir(
     people.settle([*store.counts, *deleted, *named], terms.max_linked, str(extract), skipped)
     containers.settle(people, skipped)
     medications, deletions = Medications(containers), Deletions(containers, people, exported)
-    skipped_by_part, read = list[Skipped](), list[pl.Series]()
+    read: list[pl.Series] = []
 
     def by_person(table: pl.DataFrame) -> pl.DataFrame:
         return table.with_columns(subject_id=map_distinct(table["subject_id"], people.person_of, pl.String))
@@ -58,8 +58,7 @@ def read_fhir(
         patient = map_distinct(rows["subject_id"], people.patient_of, pl.String)
         return by_person(rows).with_columns(patient=patient, exported=exported.gather(rows["file"]))
 
-    def events_of(rows: pl.DataFrame) -> pl.DataFrame:
-        skipped_by_part.append(left_out := Skipped())
+    def events_of(rows: pl.DataFrame, left_out: Skipped) -> pl.DataFrame:
         rows = _by_encounter_id(latest_copies(deletions.apply(rows, left_out), left_out)).drop_nulls("kind")
         read.append(rows.filter(of_kind(Kind.SEX))["subject_id"].unique())
         rows = left_out.leave_out(rows, ~pl.col("subject_id").is_in(read[-1].implode()), UNKNOWN_PATIENT)
@@ -68,8 +67,7 @@ def read_fhir(
 
     counts = by_person(pl.DataFrame({"subject_id": list(store.counts), "len": list(store.counts.values())}))
     grouped = parts.regrouped(map(settled, store), counts.group_by("subject_id").sum(), scratch)
-    events = parts.spooled(grouped.map(events_of), bar)
-    skipped.add_parts(skipped_by_part)
+    events = parts.events_by_part(grouped, events_of, skipped, bar)
     identifiers = by_person(people.identifiers.frame()).filter(pl.col("subject_id").is_in(pl.concat(read).implode()))
     if identifiers.is_empty():
         raise InputError(f"Every Patient of {extract} is deleted in it; give an export that has some left.")

@@ -1,1 +1,1 @@
-"""MEDS: `columns` reads its Parquet files, `meanings` makes events of the rows, and `reader` joins the two."""
+"""MEDS: `reader` reads its Parquet files, and `meanings` makes events of the rows."""

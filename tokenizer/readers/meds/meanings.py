@@ -20,13 +20,13 @@ from tokenizer.readers.demographics import SEX_QUESTIONS, ethnicity_code, race_c
 from tokenizer.readers.encounters import VISIT_CODE, encounter_class
 from tokenizer.readers.kinds import with_meanings, without_non_events
 from tokenizer.readers.local_terms import LocalTerms
-from tokenizer.readers.meds.columns import STATUSES
 from tokenizer.readers.results import COMPARATOR, answer_in, comparator_in, results_in, with_pressures
 from tokenizer.readers.statuses import VOID_REASON, status_flags, without_denied
 from tokenizer.readers.tidy import tidy
 from tokenizer.readers.timing import settle_times
 from tokenizer.terminology.systems import SYSTEMS
 
+STATUSES = ("status", "verification_status", "clinical_status", "certainty", "condition_status_concept_id")
 _EARLIER_CODES = {"SNOMED/184099003": BIRTH_CODE, "SNOMED/3950001": BIRTH_CODE, "SNOMED/419620001": DEATH_CODE}
 _KIND_BY_TABLE = {
     "condition": Kind.CONDITION,

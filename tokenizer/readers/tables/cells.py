@@ -1,7 +1,6 @@
 """Reads the cells of sheets that share a header, and puts them aside in batches."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
 
 import polars as pl
 
@@ -24,15 +23,14 @@ def read_cells(
     wanted: Collection[str],
     skipped: Skipped,
     spool: Spool,
-    *,
-    patient: Text | None = None,
-    dictionaries: Mapping[str, Dictionary] | None = None,
+    dictionaries: Mapping[str, Dictionary],
+    patient: Text | None,
     on_batch: Callable[[Rows], None] = lambda rows: None,
-) -> tuple[Whole, Tables]:
+) -> Whole:
     """Those of the `wanted` columns that there are, by plain name. With a `patient`, every row has its SUBJECT."""
     sheet, header, dialect = matches[0]
     name = sheet.name + (f" and {len(matches) - 1:,} more like it" if len(matches) > 1 else "")
-    whole = Whole(name, dialect, header.delimiter, skipped, {} if dictionaries is None else dictionaries)
+    whole = Whole(name, dialect, header.delimiter, skipped, dictionaries)
     places: dict[str, int] = {}
     for at, column in enumerate(map(plain, header.names)):
         if column in wanted and places.setdefault(column, at) != at:
@@ -57,11 +55,11 @@ def read_cells(
         on_batch(Rows(whole, cells))
         widths.append(cells.select(SOURCE, SURPLUS).unique())
         loaders.append(spool.put(cells))
-    whole.parts = batches = _without_shifted(Parts(loaders), pl.concat(widths).unique(), skipped, spool)
-    return whole, batches
+    whole.parts = _without_shifted(Parts(loaders), pl.concat(widths).unique(), skipped)
+    return whole
 
 
-def _without_shifted(batches: Tables, widths: pl.DataFrame, skipped: Skipped, spool: Spool) -> Tables:
+def _without_shifted(batches: Tables, widths: pl.DataFrame, skipped: Skipped) -> Tables:
     """Blank cells past the header are harmless if every row ends so. In some rows only, their cells have shifted.
 
     One patient's shorter rows must not cost the others theirs, so the shifted must be the fewer, or all is refused.
@@ -69,23 +67,15 @@ def _without_shifted(batches: Tables, widths: pl.DataFrame, skipped: Skipped, sp
     if widths[SOURCE].is_unique().all():
         return batches
     least = widths.group_by(SOURCE).agg(pl.col(SURPLUS).min())
-    marked = batches.map(partial(_marked, least))
-    owners = pl.concat(
-        cells.select(SOURCE, "#shifted", SUBJECT if SUBJECT in cells else PLACE).unique() for cells in marked
-    )
-    shares = owners.unique().group_by(SOURCE).agg(pl.col("#shifted").mean()).filter(pl.col("#shifted") >= 0.5)
+    usual = pl.col(SOURCE).replace_strict(least[SOURCE], least[SURPLUS], return_dtype=pl.Int32)
+    is_shifted = (pl.col(SURPLUS) > usual).alias("#shifted")
+    owners = (cells.select(SOURCE, is_shifted, SUBJECT if SUBJECT in cells else PLACE).unique() for cells in batches)
+    shares = pl.concat(owners).unique().group_by(SOURCE).agg(share=pl.mean("#shifted")).filter(pl.col("share") >= 0.5)
     if not shares.is_empty():
         raise InputError(
             f"{shares[SOURCE].sort()[0].rpartition(',')[0]} has many rows that end in more blank cells than others "
             "do, so cells may have shifted; give every row as many cells as the header."
         )
-    loaders = []
-    for cells in marked:
-        skipped.note_rows(BAD_ROW, cells.filter("#shifted").select(source=SOURCE, place=PLACE))
-        loaders.append(spool.put(cells.filter(~pl.col("#shifted")).drop("#shifted")))
-    return Parts(loaders)
-
-
-def _marked(least: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
-    usual = pl.col(SOURCE).replace_strict(least[SOURCE], least[SURPLUS], return_dtype=pl.Int32)
-    return cells.with_columns((pl.col(SURPLUS) > usual).alias("#shifted"))
+    for cells in batches:
+        skipped.note_rows(BAD_ROW, cells.filter(is_shifted).select(source=SOURCE, place=PLACE))
+    return batches.map(lambda cells: cells.filter(~is_shifted))

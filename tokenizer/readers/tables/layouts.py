@@ -74,7 +74,7 @@ def _refuse_second_header(sheet: Sheet, header: Header, dialect: Dialect) -> Non
             )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """Sheets with one header, such as the parts of a table or a file for each patient. They are read as one."""
 

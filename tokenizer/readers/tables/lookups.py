@@ -81,9 +81,9 @@ class LookupTable:
     ) -> Iterator[pl.DataFrame]:
         for match in self.matches:
             unread = Skipped()  # a row that names no patient is no lost event
-            whole, batches = read_cells([match], self._columns | columns_in(patient), unread, spool, patient=patient)
+            whole = read_cells([match], self._columns | columns_in(patient), unread, spool, {}, patient)
             skipped.note(BAD_ROW, unread.places.get(BAD_ROW), unread[BAD_ROW])
-            for cells in batches:
+            for cells in whole.parts:
                 rows = Rows(whole, cells)
                 rows = rows if asked is None else rows.where(rows.key(self._lookup.keys[0]).is_in(asked.implode()))
                 rows = rows.where(rows.chosen_by(self._lookup))

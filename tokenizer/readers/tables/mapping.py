@@ -211,15 +211,7 @@ class Mapping(Dialect, LocalTerms):
 
 def read_mapping(name_or_file: str | PathLike[str]) -> Mapping:
     path = find_toml(name_or_file, SHIPPED)
-    level: list[object] = [stated := read_toml(path)]
-    for _ in range(_DEEPEST):
-        level = [
-            inner
-            for outer in level
-            if isinstance(outer, dict | list)
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
-        ]
-    if level:
+    if _has_levels(stated := read_toml(path), _DEEPEST):
         raise InputError(f"{path} is nested more than {_DEEPEST} levels deep; simplify it.")
     try:
         return Mapping.model_validate(stated)
@@ -231,6 +223,11 @@ def read_mapping(name_or_file: str | PathLike[str]) -> Mapping:
         message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
         told = {"extra_forbidden": "is not a key of a mapping", "missing": "is missing"}.get(fault["type"], message)
         raise InputError(f"{path}: {where.removesuffix('.str')} {told}; correct it.") from None
+
+
+def _has_levels(value: object, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return not levels or any(_has_levels(each, levels - 1) for each in inner)
 
 
 class Reference(NamedTuple):

@@ -3,8 +3,7 @@
 Their cells are put aside as they come, regrouped into parts of whole patients, and made into events a part at a time.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +23,9 @@ from tokenizer.extract.events import (
     conform,
     of_kind,
 )
-from tokenizer.extract.parts import BYTES_A_ROW, Parts, Spool, Tables, regrouped, summed
+from tokenizer.extract.parts import BYTES_A_ROW, Parts, Spool, events_by_part, regrouped, summed
 from tokenizer.extract.skipped import ORIGIN, Skipped
-from tokenizer.progress import Advance, Bar, no_bar
+from tokenizer.progress import Bar, no_bar
 from tokenizer.readers.prescriptions import without_fills_of_orders
 from tokenizer.readers.tables.cells import read_cells
 from tokenizer.readers.tables.event_rows import event_rows
@@ -46,13 +45,7 @@ _WHILE_READ = {"offset": pl.Int32(), "end_offset": pl.Int32(), "encounter": pl.S
 _WHILE_READ |= {"once": pl.Boolean(), "is_fill": pl.Boolean()}
 _ROW_SCHEMA = pl.Schema({**SCHEMA, **_WHILE_READ, **ORIGIN})
 _WORTH_A_BAR = 500_000  # rows
-
-
-@dataclass(frozen=True)
-class Staged:
-    layout: Layout
-    whole: Whole
-    batches: Tables
+Staged = dict[Layout, Whole]  # the cells that were put aside
 
 
 def read_tables(
@@ -61,22 +54,16 @@ def read_tables(
     check_references(mapping)
     layouts = find_layouts(sheets, mapping)
     lookups = [LookupTable(name, sheets, mapping, layouts) for name in mapping.lookups]
-    staged = stage(layouts, lookups, skipped, Spool(scratch), bar)
+    staged = _stage(layouts, lookups, skipped, Spool(scratch), bar)
     note_unread(sheets, layouts, {match.sheet for lookup in lookups for match in lookup.matches}, mapping, skipped)
     check_stays(layouts, sheets, mapping, skipped)
     aliases = ALIAS_SCHEMA.to_frame() if mapping.case_sensitive_ids else _other_cases(staged)
-    staged = [replace(one, batches=one.batches.map(partial(_as_listed, aliases))) for one in staged]
-    maker, spool, loaders = _EventMaker(mapping, staged), Spool(scratch), []
-    parts = by_part(staged, scratch)
-    with (bar if len(parts) > 2 else no_bar)("Making events (parts)", len(parts)) as advance:
-        for done, part in enumerate(parts, start=1):
-            loaders.append(spool.put(maker.events([load() for load in part])))
-            advance(done, "")
-    skipped.add_parts(maker.skipped_by_part)
-    skipped.name_tables({match.sheet.source: one.whole.name for one in staged for match in one.layout.matches})
+    maker = _EventMaker(mapping, staged)
+    events = events_by_part(_by_part(staged, aliases, scratch), maker.events, skipped, bar)
+    skipped.name_tables({match.sheet.source: staged[layout].name for layout in layouts for match in layout.matches})
     # One patient's own file must not shut out the others.
     if 0 < maker.listed <= min(FEW_PATIENTS, maker.unlisted):
-        name = next(one.whole.name for one in staged if one.layout.lists_patients)
+        name = next(staged[layout].name for layout in layouts if layout.lists_patients)
         few = "one patient" if maker.listed == 1 else "a few patients"
         raise InputError(f"{name} lists {few}, and other tables have more; list them all, or remove it.")
     if not maker.event_count:
@@ -84,21 +71,19 @@ def read_tables(
         cause = next(causes, "its tables have no rows")
         raise InputError(f"{extract} gives no events ({cause}); check the export and the mapping.")
     identifiers, numbers = pl.concat(maker.identifiers), pl.concat(maker.numbers)
-    return Extract(mapping.name, Parts(loaders, scratch), identifiers, skipped, aliases=aliases, numbers=numbers)
+    return Extract(mapping.name, events, identifiers, skipped, aliases=aliases, numbers=numbers)
 
 
 class _EventMaker:
-    def __init__(self, mapping: Mapping, staged: list[Staged]) -> None:
+    def __init__(self, mapping: Mapping, staged: Staged) -> None:
         self._mapping, self._staged = mapping, staged
-        self.skipped_by_part: list[Skipped] = []
         self.identifiers = [pl.DataFrame(schema=IDENTIFIER_SCHEMA)]
         self.numbers = [NUMBER_SCHEMA.to_frame()]
         self.listed = self.unlisted = self.event_count = 0
 
-    def events(self, cells: list[pl.DataFrame]) -> pl.DataFrame:
+    def events(self, cells: list[pl.DataFrame], skipped: Skipped) -> pl.DataFrame:
         """Of one part, from its rows of each layout."""
-        self.skipped_by_part.append(skipped := Skipped(by="source"))
-        present = [(one.layout, Rows(one.whole, part)) for one, part in zip(self._staged, cells, strict=True)]
+        present = list(zip(self._staged, map(Rows, self._staged.values(), cells), strict=True))
         for layout, rows in present:
             refuse_lookalikes(layout.patient, rows, lists_patients=layout.lists_patients)
             if layout.is_filtered:
@@ -140,25 +125,27 @@ class _EventMaker:
         return pl.concat([events, conform(unknown, _ROW_SCHEMA)])
 
 
-def stage(layouts: list[Layout], lookups: list[LookupTable], skipped: Skipped, spool: Spool, bar: Bar) -> list[Staged]:
+def _stage(layouts: list[Layout], lookups: list[LookupTable], skipped: Skipped, spool: Spool, bar: Bar) -> Staged:
     """Lookups that tell whose a row is come first. The others come last, when it is known what they are asked."""
     dictionaries = {one.name: one.read(skipped, spool) for one in lookups if one.matches and one.for_patients}
-    staged, total = [], sum(match.sheet.size() for layout in layouts for match in layout.matches)
+    staged, watch = Staged(), EventLimit()
+    done, total = 0, sum(match.sheet.size() for layout in layouts for match in layout.matches)
     with (bar if total >= _WORTH_A_BAR else no_bar)("Reading (rows)", total) as advance:
-        tracker = _Tracker(advance, total)
+
+        def see(layout: Layout, rows: Rows) -> None:
+            """Shows progress, and refuses a patient with too many events as soon as they are seen."""
+            nonlocal done
+            if 0 < (done := done + rows.cells.height) < total:
+                advance(done, "")
+            # A filter may need a lookup that is not read yet.
+            if not references(*(name for table in layout.tables for name in (*table.only, *table.unless))):
+                rows = rows.where(layout.chosen(rows)) if layout.is_filtered else rows
+                watch.see(layout.event_counts(rows.cells), [rows.origin().with_columns(rows.subjects)])
+
         for layout in layouts:
-            wanted, on_batch = columns_in(*texts_of(*layout.tables), *layout.other_ids), partial(tracker.see, layout)
-            whole, batches = read_cells(
-                layout.matches,
-                wanted,
-                skipped,
-                spool,
-                patient=layout.patient,
-                dictionaries=dictionaries,
-                on_batch=on_batch,
-            )
-            refuse_repeated_stays(layout.patient, layout.other_ids, whole)
-            staged.append(Staged(layout, whole, batches))
+            wanted, on_batch = columns_in(*texts_of(*layout.tables), *layout.other_ids), partial(see, layout)
+            staged[layout] = read_cells(layout.matches, wanted, skipped, spool, dictionaries, layout.patient, on_batch)
+            refuse_repeated_stays(layout.patient, layout.other_ids, staged[layout])
         advance(total, "")
     for lookup in lookups:
         if lookup.name not in dictionaries:
@@ -170,35 +157,16 @@ def stage(layouts: list[Layout], lookups: list[LookupTable], skipped: Skipped, s
     return staged
 
 
-class _Tracker:
-    """Shows progress, and refuses a patient with too many events as soon as they are seen."""
-
-    def __init__(self, advance: Advance, total: int) -> None:
-        self._advance, self._total, self._done = advance, total, 0
-        self._watch = EventLimit()
-
-    def see(self, layout: Layout, rows: Rows) -> None:
-        self._done += rows.cells.height
-        if 0 < self._done < self._total:
-            self._advance(self._done, "")
-        # A filter may need a lookup that is not read yet.
-        if not references(*(name for table in layout.tables for name in (*table.only, *table.unless))):
-            rows = rows.where(layout.chosen(rows)) if layout.is_filtered else rows
-            self._watch.see(layout.event_counts(rows.cells), [rows.origin().with_columns(rows.subjects)])
-
-
-def _other_cases(staged: list[Staged]) -> pl.DataFrame:
+def _other_cases(staged: Staged) -> pl.DataFrame:
     """Ids that a table of patients lists only in another letter case, as a database that ignores case allows."""
-    if not any(one.layout.lists_patients for one in staged):
+    if not any(layout.lists_patients for layout in staged):
         return ALIAS_SCHEMA.to_frame()
-    ids = summed(
-        (
-            cells.select(pl.col(SUBJECT).unique(), listed=int(one.layout.lists_patients))
-            for one in staged
-            for cells in one.batches
-        ),
-        "listed",
-    ).with_columns(lower=pl.col(SUBJECT).str.to_lowercase())
+    found = (
+        cells.select(pl.col(SUBJECT).unique(), listed=int(layout.lists_patients))
+        for layout, whole in staged.items()
+        for cells in whole.parts
+    )
+    ids = summed(found, "listed").with_columns(lower=pl.col(SUBJECT).str.to_lowercase())
     aliases = ids.filter(pl.col("listed") > 0).join(ids.filter(listed=0).rename({SUBJECT: "alias"}), "lower")
     if not aliases["alias"].is_unique().all():
         raise InputError(
@@ -208,31 +176,30 @@ def _other_cases(staged: list[Staged]) -> pl.DataFrame:
     return aliases.select(ALIAS_SCHEMA.names())
 
 
-def _as_listed(aliases: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
-    return cells.with_columns(pl.col(SUBJECT).replace(aliases["alias"], aliases[SUBJECT])) if aliases.height else cells
-
-
-def _asked_of(lookup: LookupTable, staged: list[Staged]) -> pl.Series | None:
+def _asked_of(lookup: LookupTable, staged: Staged) -> pl.Series | None:
     """The first keys that the tables ask a lookup for; None where that takes other work than reading a column."""
     is_nested = any(reference_in(use.keys[0]) for use in lookup.uses)
-    if is_nested or any(table.split for one in staged for table in one.layout.tables):
+    if is_nested or any(table.split for layout in staged for table in layout.tables):
         return None
     asked = pl.Series(dtype=pl.String)
-    for one in staged:
-        asking = {use.keys[0] for use in references(*texts_of(*one.layout.tables)) if use.lookup == lookup.name}
-        if present := list(filter(one.layout.matches[0].header.has, asking)):
-            for cells in one.batches:
-                keys = (as_keys(Rows(one.whole, cells).text(name).unique()) for name in present)
+    for layout, whole in staged.items():
+        asking = {use.keys[0] for use in references(*texts_of(*layout.tables)) if use.lookup == lookup.name}
+        if present := list(filter(layout.matches[0].header.has, asking)):
+            for cells in whole.parts:
+                keys = (as_keys(Rows(whole, cells).text(name).unique()) for name in present)
                 asked = pl.concat([asked, *keys]).unique()
     return asked.drop_nulls()
 
 
-def by_part(staged: list[Staged], scratch: Path | None) -> list[tuple[Callable[[], pl.DataFrame], ...]]:
-    """For each part, what loads its rows of each layout."""
+def _by_part(staged: Staged, aliases: pl.DataFrame, scratch: Path | None) -> Parts[list[pl.DataFrame]]:
+    """Each part has its rows of each layout, under the ids as the table of patients lists them."""
     if not staged:
-        return []
-    patients = summed((_weights(one.layout, cells) for one in staged for cells in one.batches), "len")
-    return list(zip(*(regrouped(one.batches, patients, scratch).loaders for one in staged), strict=True))
+        return Parts([])
+    as_listed = pl.col(SUBJECT).replace(aliases["alias"], aliases[SUBJECT])
+    batches = {layout: whole.parts.map(lambda cells: cells.with_columns(as_listed)) for layout, whole in staged.items()}
+    patients = summed((_weights(layout, cells) for layout in staged for cells in batches[layout]), "len")
+    by_layout = (regrouped(batches[layout], patients, scratch).loaders for layout in staged)
+    return Parts([partial(list, Parts(loaders)) for loaders in zip(*by_layout, strict=True)], scratch)
 
 
 def _weights(layout: Layout, cells: pl.DataFrame) -> pl.DataFrame:

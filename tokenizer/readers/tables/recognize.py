@@ -1,7 +1,7 @@
 """Opens an extract's tables, and reads them with the mapping that was given or the shipped one that fits."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -35,8 +35,12 @@ def read_if_tables(
     extract: Path | Address, files: Sequence[File], stated: Mapping, scratch: Path | None, bar: Bar
 ) -> Extract | None:
     """None if the extract has no tables. `files` are those of a path."""
-    tables = [file for file in files if holds_tables(file)]
-    with open_sheets(extract if isinstance(extract, Address) else tables, stated.schemas, scratch) as sheets:
+    tables = [file for file in files if _holds_tables(file)]
+    with ExitStack() as stack:
+        if isinstance(extract, Address):
+            sheets = postgres_sheets(extract, stated.schemas, stack)
+        else:
+            sheets = [sheet for file in tables for sheet in _sheets_in(file, stated.schemas, scratch, stack)]
         if mapping := stated if stated.tables else _recognize(sheets, stated):
             skipped, others = Skipped(by="source"), sorted(set(files).difference(tables))
             for file in others:
@@ -84,7 +88,7 @@ def _recognize(sheets: list[Sheet], stated: Mapping) -> Mapping | None:
     return without_events[0] if without_events and len(sheets) == 1 else None
 
 
-def holds_tables(file: File) -> bool:
+def _holds_tables(file: File) -> bool:
     return file.ends_with(*_SURE_ENDINGS) or (not file.ends_with("json", ".gz") and _engine(file) is not None)
 
 
@@ -94,28 +98,16 @@ def _engine(file: File) -> str | None:
     return "sqlite" if start == b"SQLite format 3\0" else "duckdb" if start[8:12] == b"DUCK" else None
 
 
-@contextmanager
-def open_sheets(
-    places: Sequence[File] | Address, schemas: Sequence[str], scratch: Path | None
-) -> Iterator[list[Sheet]]:
-    """The tables in files that `holds_tables`, or at an address. Connections last until the block ends."""
-    with ExitStack() as stack:
-        if isinstance(places, Address):
-            yield stack.enter_context(postgres_sheets(places, schemas))
-            return
-        sheets: list[Sheet] = []
-        for file in places:
-            if file.ends_with(*TEXT_ENDINGS):
-                sheets.append(TextSheet(file))
-            elif file.ends_with(*PARQUET_ENDINGS):
-                sheets.append(ParquetSheet(file))
-            elif file.ends_with(*WORKBOOK_ENDINGS):
-                sheets += stack.enter_context(workbook_sheets(file))
-            elif (engine := _engine(file)) == "sqlite":
-                sheets += stack.enter_context(sqlite_sheets(file))
-            elif engine == "duckdb":
-                spill = Path(stack.enter_context(private_folder(scratch)))
-                sheets += stack.enter_context(duckdb_sheets(file, schemas, spill))
-            else:
-                raise InputError(f"{file.name} is empty, damaged or encrypted; copy or export it again.")
-        yield sheets
+def _sheets_in(file: File, schemas: Sequence[str], scratch: Path | None, stack: ExitStack) -> list[Sheet]:
+    """What is opened for them stays open as long as the `stack`."""
+    if file.ends_with(*TEXT_ENDINGS):
+        return [TextSheet(file)]
+    if file.ends_with(*PARQUET_ENDINGS):
+        return [ParquetSheet(file)]
+    if file.ends_with(*WORKBOOK_ENDINGS):
+        return workbook_sheets(file, stack)
+    if (engine := _engine(file)) == "sqlite":
+        return sqlite_sheets(file, stack)
+    if engine == "duckdb":
+        return duckdb_sheets(file, schemas, Path(stack.enter_context(private_folder(scratch))), stack)
+    raise InputError(f"{file.name} is empty, damaged or encrypted; copy or export it again.")

@@ -1,7 +1,7 @@
 """What the texts of a mapping come to in each row. Only a lookup, or a tally, sees beyond the row."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from tokenizer.errors import InputError
 from tokenizer.extract.distinct import map_distinct
+from tokenizer.extract.parts import Tables
 from tokenizer.extract.skipped import Skipped
 from tokenizer.readers.tables.mapping import HOLE, Cell, Dialect, Reference, Source, Text, described, reference_in
 from tokenizer.readers.tables.sources.sheet import PLACE
@@ -35,8 +36,8 @@ class Whole:
     dialect: Dialect
     delimiter: str | None
     skipped: Skipped
-    dictionaries: Mapping[str, Dictionary] = field(default_factory=dict)
-    parts: Iterable[pl.DataFrame] = ()
+    dictionaries: Mapping[str, Dictionary]
+    parts: Tables = field(init=False)  # of its cells, once all are read
     _tallies: dict[str, Counter[str]] = field(default_factory=dict)
 
     def tally(self, question: str, count: Callable[["Rows"], Mapping[str, int]]) -> Counter[str]:

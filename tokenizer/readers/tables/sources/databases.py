@@ -8,7 +8,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, groupby
@@ -131,48 +131,43 @@ def _bounded_cursor(connection: sqlite3.Connection, file_size: int) -> sqlite3.C
     return connection.cursor()
 
 
-@contextmanager
-def sqlite_sheets(file: File) -> Iterator[list[Sheet]]:
+def sqlite_sheets(file: File, stack: ExitStack) -> list[Sheet]:
     with _opening(file, sqlite3.Error):
         connection = sqlite3.connect(f"{file.path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)
-    with closing(connection):
-        with _opening(file, sqlite3.Error):
-            connection.execute("PRAGMA trusted_schema = OFF")
-            connection.execute("BEGIN")  # one snapshot for all the tables
-            names = connection.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')").fetchall()
-        # SQLite's own cast would round a float to 15 digits.
-        cursor = partial(_bounded_cursor, connection, file.path.stat().st_size)
-        database = _Database(file.name, file.inside, cursor, lambda _: connection.interrupt(), sqlite3.Error, "{}")
-        sheets: list[Sheet] = []
-        for name in sorted(name for (name,) in names if not name.startswith("sqlite_")):
-            columns = []
-            with suppress(sqlite3.Error):  # a view on a table that is gone counts as not read
-                columns = [column for (column,) in connection.execute("SELECT name FROM pragma_table_xinfo(?)", [name])]
-            sheets.append(_Table(database, "main", name, columns))
-        yield sheets
+        stack.callback(connection.close)
+        connection.execute("PRAGMA trusted_schema = OFF")
+        connection.execute("BEGIN")  # one snapshot for all the tables
+        names = connection.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')").fetchall()
+    # SQLite's own cast would round a float to 15 digits.
+    cursor = partial(_bounded_cursor, connection, file.path.stat().st_size)
+    database = _Database(file.name, file.inside, cursor, lambda _: connection.interrupt(), sqlite3.Error, "{}")
+    sheets: list[Sheet] = []
+    for name in sorted(name for (name,) in names if not name.startswith("sqlite_")):
+        columns = []
+        with suppress(sqlite3.Error):  # a view on a table that is gone counts as not read
+            columns = [column for (column,) in connection.execute("SELECT name FROM pragma_table_xinfo(?)", [name])]
+        sheets.append(_Table(database, "main", name, columns))
+    return sheets
 
 
-@contextmanager
-def duckdb_sheets(file: File, schemas: Sequence[str], spill: Path) -> Iterator[list[Sheet]]:
+def duckdb_sheets(file: File, schemas: Sequence[str], spill: Path, stack: ExitStack) -> list[Sheet]:
     """`spill` is a private folder. Left to itself, DuckDB would put rows that do not fit in memory beside the file."""
     import duckdb
 
     with _opening(file, duckdb.Error):
         settings = {"temp_directory": str(spill), **_DUCKDB_SETTINGS}
         connection = duckdb.connect(file.path.resolve(), read_only=True, config=settings)
-    with closing(connection):
-        with _opening(file, duckdb.Error):
-            # A view in the file must not reach other files or the network. This also fixes the folder for the spill.
-            connection.execute("SET GLOBAL enable_external_access = false; SET GLOBAL TimeZone = 'UTC'")
-            columns = connection.execute(_DUCKDB_COLUMNS).fetchall()
-            [catalog] = connection.execute("SELECT current_database()").fetchall()  # a schema may have its name
-        interrupt = duckdb.DuckDBPyConnection.interrupt
-        database = _Database(file.name, file.inside, connection.cursor, interrupt, duckdb.Error, catalog=catalog)
-        yield _tables(database, columns, schemas)
+        stack.callback(connection.close)
+        # A view in the file must not reach other files or the network. This also fixes the folder for the spill.
+        connection.execute("SET GLOBAL enable_external_access = false; SET GLOBAL TimeZone = 'UTC'")
+        columns = connection.execute(_DUCKDB_COLUMNS).fetchall()
+        [catalog] = connection.execute("SELECT current_database()").fetchall()  # a schema may have its name
+    interrupt = duckdb.DuckDBPyConnection.interrupt
+    database = _Database(file.name, file.inside, connection.cursor, interrupt, duckdb.Error, catalog=catalog)
+    return _tables(database, columns, schemas)
 
 
-@contextmanager
-def postgres_sheets(address: Address, schemas: Sequence[str]) -> Iterator[list[Sheet]]:
+def postgres_sheets(address: Address, schemas: Sequence[str], stack: ExitStack) -> list[Sheet]:
     """All are read in one read-only transaction, and so from one snapshot."""
     import psycopg
 
@@ -184,17 +179,17 @@ def postgres_sheets(address: Address, schemas: Sequence[str]) -> Iterator[list[S
     except (psycopg.Error, ValueError) as error:
         causes = (cause for words, cause in _WHY_NOT_CONNECTED.items() if re.search(words, str(error)))
         raise InputError(f"{address} {next(causes, 'does not answer')}; try the same address with psql.") from None
-    with closing(connection):
-        connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
-        try:
-            connection.execute("SET DateStyle = ISO; SET TimeZone = UTC; SET extra_float_digits = 1")
-            columns = connection.execute(_POSTGRES_COLUMNS, ["search_path" in str(stated.get("options"))]).fetchall()
-        except psycopg.Error as error:
-            raise InputError(f"{address} does not list its tables ({type(error).__name__}); try again.") from None
-        # A cursor with a name keeps its rows on the server.
-        cursor = partial(connection.cursor, "cem")
-        database = _Database(str(address), PurePath(), cursor, lambda _: connection.cancel(), psycopg.Error)
-        yield _tables(database, columns, schemas)
+    stack.callback(connection.close)
+    connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+    try:
+        connection.execute("SET DateStyle = ISO; SET TimeZone = UTC; SET extra_float_digits = 1")
+        columns = connection.execute(_POSTGRES_COLUMNS, ["search_path" in str(stated.get("options"))]).fetchall()
+    except psycopg.Error as error:
+        raise InputError(f"{address} does not list its tables ({type(error).__name__}); try again.") from None
+    # A cursor with a name keeps its rows on the server.
+    cursor = partial(connection.cursor, "cem")
+    database = _Database(str(address), PurePath(), cursor, lambda _: connection.cancel(), psycopg.Error)
+    return _tables(database, columns, schemas)
 
 
 def _tables(database: _Database, columns: list[Any], schemas: Sequence[str]) -> list[Sheet]:

@@ -3,7 +3,7 @@
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -18,18 +18,17 @@ WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 _LAST_ROW = 1 << 20
 
 
-@contextmanager
-def workbook_sheets(file: File) -> Iterator[list[Sheet]]:
+def workbook_sheets(file: File, stack: ExitStack) -> list[Sheet]:
     import openpyxl
 
     with _explained(file), zipfile.ZipFile(file.path) as packed:
         refuse_unless_room(file, sum(member.file_size for member in packed.infolist()))
     with _explained(file), warnings.catch_warnings(action="ignore"):  # of styles and extensions, which are not read
         book = openpyxl.load_workbook(file.path, read_only=True, data_only=True, keep_links=False)
-    with closing(book):
-        tabs = [(tab.max_row or 0, tab, _top_of(tab, file)) for tab in book.worksheets]
-        filled = [(tab, top, stated_rows) for stated_rows, tab, top in tabs if any(row.names for row in top)]
-        yield [_Worksheet(file, *found, is_alone=len(filled) == 1) for found in filled]
+    stack.callback(book.close)
+    tabs = [(tab.max_row or 0, tab, _top_of(tab, file)) for tab in book.worksheets]
+    filled = [(tab, top, stated_rows) for stated_rows, tab, top in tabs if any(row.names for row in top)]
+    return [_Worksheet(file, *found, is_alone=len(filled) == 1) for found in filled]
 
 
 class _Worksheet(GridSheet):
