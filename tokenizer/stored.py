@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import TypeVar, get_args
 
 import orjson
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tokenizer.errors import InputError
 
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Frozen(BaseModel):
+    """It cannot be changed, and an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 def read_bytes(path: Path, remedy: str) -> bytes:

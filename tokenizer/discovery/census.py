@@ -8,12 +8,12 @@ from decimal import ROUND_FLOOR
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict
 
 from tokenizer.discovery.budget import Budget
 from tokenizer.extract.events import ENCOUNTER_KINDS, Kind, of_kind
 from tokenizer.extract.parts import Tables, spooled
 from tokenizer.privacy.noise import significant
+from tokenizer.stored import Frozen
 from tokenizer.timelines.vocabulary import Floats
 
 _LENGTH_EDGES = 4 ** np.arange(1, 9, dtype=np.float64)  # the last bucket holds all records of over 65,536 events
@@ -28,14 +28,12 @@ _TYPICAL_LENGTHS = np.append(_LENGTH_EDGES, 4 * _LENGTH_EDGES[-1]) / 2
 _TYPICAL_VISITS = np.append(1, 1.5 * _VISIT_EDGES + 0.5)
 
 
-class Census(BaseModel):
+class Census(Frozen):
     """`lengths` are typical numbers of events in a record, and `shares` say how common each is. `visits` is a mean.
 
     `has_values` is false if the patients with a numeric result are too few to tell from none, and `has_endings` if
     those with a condition or an order that ends or has a dose are.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     patients: float
     lengths: tuple[float, ...]

@@ -10,15 +10,14 @@ from itertools import chain
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+
+from tokenizer.stored import Frozen
 
 _BLANK_CELLS = _DECOYS = 400
 
 
-class Control(BaseModel):
+class Control(Frozen):
     """`noise` has the sizes of draws on known counts; `lowest` is the least weight a set union let out."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     noise: tuple[float, ...]

@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from tokenizer.extract.events import Kind
+from tokenizer.stored import Frozen
 from tokenizer.terminology.units import respell_unit
 from tokenizer.timelines.vocabulary import Token
 
@@ -19,11 +20,7 @@ ADULT_AGE = 18
 _CATEGORY_WIDTHS = {"ICD9CM": 3, "ICD9Proc": 2, "ICD10CM": 3, "ICD10PCS": 0, "ATC": 0}
 
 
-class _Fact(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Measure(_Fact):
+class Measure(Frozen):
     loinc: tuple[str, ...]
     units: dict[str, float] | str
     bounds: Interval = (-math.inf, math.inf)
@@ -32,7 +29,7 @@ class Measure(_Fact):
     fixed_from_age: float = math.inf
 
 
-class Growth(_Fact):
+class Growth(Frozen):
     measure: str
     ages: tuple[float, ...]
     least: tuple[float, ...]
@@ -41,7 +38,7 @@ class Growth(_Fact):
     scatter: float
 
 
-class Steady(_Fact):
+class Steady(Frozen):
     name: str
     measure: str
     from_age: float = 0
@@ -49,7 +46,7 @@ class Steady(_Fact):
     per_day: float
 
 
-class Relation(_Fact):
+class Relation(Frozen):
     name: str
     result: str
     equals: str | None = None
@@ -61,7 +58,7 @@ class Relation(_Fact):
     restates: bool = False  # the next relation, which alone is reported as broken
 
 
-class Restriction(_Fact):
+class Restriction(Frozen):
     """Its other fields are lists of codes, each named for its system."""
 
     model_config = ConfigDict(extra="allow")
@@ -75,7 +72,7 @@ class Restriction(_Fact):
         return is_listed(system, code, (self.model_extra or {}).get(system, ""))
 
 
-class Facts(_Fact):
+class Facts(Frozen):
     measures: dict[str, Measure]
     units: dict[str, dict[str, float]]
     steady: tuple[Steady, ...]

@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict
 
 from tokenizer.extract.events import CLINICAL_KINDS, ENCOUNTER_CLASSES, ENCOUNTER_KINDS, KINDS, Kind
+from tokenizer.stored import Frozen
 from tokenizer.timelines.codec import Timelines, normal_scores
 from tokenizer.timelines.grammar import Grammar, Ints
 from tokenizer.timelines.grids import (
@@ -52,18 +52,14 @@ COUNT_BANDS = len(_COUNT_EDGES) + 1
 GAP_CELLS = GAP_SITUATIONS * (GAPS.bins - 1)
 
 
-class Tally(BaseModel):
+class Tally(Frozen):
     """Counts over the noisy number of patients, and the standard deviation of their noise."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     means: tuple[float, ...]
     noise: float
 
 
-class Totals(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Totals(Frozen):
     codes: Tally
     counts: Tally | None = None  # format 1 has neither these nor the arrivals
     arrivals: Tally | None = None
