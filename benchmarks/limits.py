@@ -20,7 +20,7 @@ import polars as pl
 
 from tokenizer.errors import InputError
 from tokenizer.readers.detect import read_extract
-from tokenizer.readers.json_files import MAX_VALUES
+from tokenizer.readers.files import MAX_VALUES
 from tokenizer.readers.tidy import MAX_EVENTS
 
 HEADER = b"patient_id,time,code\n"

@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from tokenizer.discovery.budget import Budget
-from tokenizer.discovery.start import carried_tokens
-from tokenizer.extract.events import CLINICAL_KINDS, DEATH_CODE, ENCOUNTER_CLASSES, SCHEMA, Kind, code_table, of_kind
+from tokenizer.extract.events import CLINICAL_KINDS, DEATH_CODE, ENCOUNTER_CLASSES, Kind, code_table, of_kind
 from tokenizer.extract.parts import Tables
-from tokenizer.timelines.matching import FORM
+from tokenizer.privacy.denoise import clear_level
+from tokenizer.timelines.matching import FORM, token_table
 from tokenizer.timelines.vocabulary import PublicCode, Token
 
 Name = tuple[Kind, str]
@@ -26,7 +26,7 @@ def draw_tokens(
     public: dict[Name, list[PublicCode]] = defaultdict(list)
     for entry in public_codes:
         public[entry.kind, entry.code].append(entry)
-    carried = carried_tokens(events, start, budget) if start else []
+    carried = _carried_tokens(events, start, budget) if start else []
     names = [*public, *((token.kind, token.code) for token in carried)]
     listed = code_table(names)
     clinical = events.map(lambda part: part.select("subject_id", *_NAME, *_LABEL).filter(of_kind(*CLINICAL_KINDS)))
@@ -35,8 +35,8 @@ def draw_tokens(
     names += [(Kind(kind), code) for kind, code in found.select(_NAME).rows()]
     names = list(dict.fromkeys([*names, *((Kind.ENCOUNTER_START, name) for name in ENCOUNTER_CLASSES)]))
 
-    labels = pl.concat([found.select(*_NAME, *_LABEL), _table_of(start, *_NAME, *_LABEL)]).filter(_HAS_LABEL)
-    known, forms = code_table(names), _table_of(carried, *FORM, "qualifier_display")
+    labels = pl.concat([found.select(*_NAME, *_LABEL), token_table(start, *_NAME, *_LABEL)]).filter(_HAS_LABEL)
+    known, forms = code_table(names), token_table(carried, *FORM, "qualifier_display")
     items = events.map(lambda part: _attribute_items(part.join(known, _NAME, "semi"), labels, forms))
     drawn = budget.common_then_rarer("attributes", items)
     attributes: dict[Name, list[Row]] = defaultdict(list)
@@ -50,9 +50,20 @@ def draw_tokens(
     ]
 
 
-def _table_of(tokens: Sequence[Token], *columns: str) -> pl.DataFrame:
-    rows = [[getattr(token, name) for name in columns] for token in tokens]
-    return pl.DataFrame(rows, {name: SCHEMA.get(name, pl.Boolean) for name in columns}, orient="row")
+def _carried_tokens(events: Tables, start: Sequence[Token], budget: Budget) -> list[Token]:
+    """Which tokens of a released model this extract has too. They are public, so none needs a set union.
+
+    Their noisy number of patients must stand clear of the noise. The rest are left out, and so fade at once.
+    """
+    clinical = [token for token in start if token.kind in CLINICAL_KINDS]
+    forms = token_table(clinical, *FORM).with_row_index("cell")
+
+    def entries(part: pl.DataFrame) -> pl.DataFrame:
+        held = part.with_columns(numeric=pl.col("numeric_value").is_not_null()).select("subject_id", *FORM).unique()
+        return held.join(forms, FORM, nulls_equal=True).select("subject_id", "cell")
+
+    scores = budget.histogram("known codes", events.map(entries), len(clinical)) / budget.resolution("known codes")
+    return [token for token, score in zip(clinical, scores, strict=True) if score > clear_level(len(clinical))]
 
 
 def _attribute_items(events: pl.DataFrame, known_labels: pl.DataFrame, known_forms: pl.DataFrame) -> pl.DataFrame:

@@ -10,9 +10,8 @@ import numpy as np
 import polars as pl
 
 from tokenizer.discovery.budget import Budget
-from tokenizer.discovery.curves import DECADES, ZERO, Curve
+from tokenizer.discovery.curves import DECADES, STEPS, ZERO, Curve, coarsest_fit, finest_step, with_heaping
 from tokenizer.discovery.doses import is_dosed
-from tokenizer.discovery.rounding import STEPS, coarsest_fit, finest_step, with_heaping
 from tokenizer.extract.parts import Tables, spooled
 from tokenizer.privacy.denoise import clear_level
 from tokenizer.timelines.codec import rows_by_token

@@ -17,8 +17,7 @@ from tokenizer.extract.skipped import FREE_TEXT, OTHER_CLASS, OTHER_FILE, Skippe
 from tokenizer.progress import Bar, no_bar
 from tokenizer.readers.exclusions import without
 from tokenizer.readers.fhir.reader import read_fhir
-from tokenizer.readers.files import File, extract_files
-from tokenizer.readers.json_files import JSON_ENDINGS, holds_fhir, starts_as_fhir
+from tokenizer.readers.files import JSON_ENDINGS, File, extract_files, holds_fhir, starts_as_fhir
 from tokenizer.readers.meds.reader import read_meds
 from tokenizer.readers.persons import one_chart_each
 from tokenizer.readers.tables.mapping import Mapping, read_mapping

@@ -14,7 +14,7 @@ from tokenizer.terminology.consistency import with_consistent_values
 from tokenizer.timelines.details import with_details
 from tokenizer.timelines.grammar import Grammar, Ints
 from tokenizer.timelines.grids import DAY, GAP_GRID, OLDEST_AGE, RACE_CELLS, YEAR
-from tokenizer.timelines.matching import with_tokens
+from tokenizer.timelines.matching import token_table, with_tokens
 from tokenizer.timelines.vocabulary import Floats, Token
 
 MAX_SCORE = 3.0
@@ -161,12 +161,7 @@ def decode(
     patient = timelines.patient_of_row()
     subjects = pl.Series("subject_id", ids, dtype=pl.String)
 
-    described = [name for name in SCHEMA if name in Token.model_fields]
-    meanings = pl.DataFrame(
-        [[getattr(token, name) for name in described] for token in tokens],
-        schema={name: SCHEMA[name] if name == "concept_id" else pl.String for name in described},
-        orient="row",
-    )
+    meanings = token_table(tokens, *(name for name in SCHEMA if name in Token.model_fields))
     at = np.flatnonzero(timelines.token < len(tokens))
     events = meanings[timelines.token[at]].with_columns(
         subjects[patient[at]],

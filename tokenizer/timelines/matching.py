@@ -12,6 +12,11 @@ from tokenizer.timelines.vocabulary import PublicCode, Token
 FORM = ["kind", "code", "numeric", "unit", "qualifier"]
 
 
+def token_table(tokens: Sequence[Token], *columns: str) -> pl.DataFrame:
+    rows = [[getattr(token, name) for name in columns] for token in tokens]
+    return pl.DataFrame(rows, {name: SCHEMA.get(name, pl.Boolean) for name in columns}, orient="row")
+
+
 def with_tokens(events: pl.DataFrame, tokens: Sequence[Token]) -> pl.DataFrame:
     """The events that have a token, with its index in `token`.
 

@@ -10,7 +10,7 @@ import pytest
 from builders import patient, write_meds, write_ndjson
 
 from tokenizer.errors import InputError
-from tokenizer.readers import files, json_files, tidy
+from tokenizer.readers import files, tidy
 from tokenizer.readers.detect import read_extract
 from tokenizer.readers.files import extract_files
 
@@ -90,8 +90,7 @@ def test_an_archive_of_too_many_files_is_refused(tmp_path, monkeypatch, packing)
     ids=range(5),
 )
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, name, content, cause):
-    for module in (files, json_files):
-        monkeypatch.setattr(module, "MAX_LINE", 5000)
+    monkeypatch.setattr(files, "MAX_LINE", 5000)
     monkeypatch.setattr(tidy, "MAX_EVENTS", 2)
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=cause):

@@ -16,8 +16,7 @@ from tokenizer.readers.fhir.fields import NO_DETAILS, NO_VALUE, Details, LeftOut
 from tokenizer.readers.fhir.people import People
 from tokenizer.readers.fhir.references import SEARCH, id_in, id_of, key_of, keys_of_identifier
 from tokenizer.readers.fhir.rows import RowStore
-from tokenizer.readers.files import File
-from tokenizer.readers.json_files import json_documents
+from tokenizer.readers.files import File, json_documents
 from tokenizer.readers.local_terms import LocalTerms
 
 _RESULT = fields.LAYOUTS["Observation"]

@@ -17,8 +17,7 @@ from tokenizer.readers.fhir.containers import Containers
 from tokenizer.readers.fhir.fields import NUMBERS, milliseconds
 from tokenizer.readers.fhir.people import People
 from tokenizer.readers.fhir.references import resource_key
-from tokenizer.readers.files import File
-from tokenizer.readers.json_files import JSON_ENDINGS, json_documents, starts_as_fhir
+from tokenizer.readers.files import JSON_ENDINGS, File, json_documents, starts_as_fhir
 
 _EARLIER = "earlier version of a resource"
 _PROVENANCE = ("resource", "copy", "version", "standing", "file", "container", "patient", "exported", *ORIGIN)

@@ -13,8 +13,7 @@ from tokenizer.extract.distinct import map_distinct
 from tokenizer.extract.events import IDENTIFIER_SCHEMA, NUMBER_SCHEMA, SCHEMA, Extract, conform
 from tokenizer.extract.skipped import NO_PATIENT, Skipped
 from tokenizer.progress import Bar, in_megabytes
-from tokenizer.readers.files import File
-from tokenizer.readers.json_files import json_documents
+from tokenizer.readers.files import File, json_documents
 from tokenizer.readers.local_terms import LocalTerms
 from tokenizer.readers.meds.meanings import STATUSES, events_in
 from tokenizer.readers.prescriptions import doses_per_day

@@ -104,7 +104,7 @@ def test_parts_give_what_the_whole_gives(read, monkeypatch):
     }
     whole = read(**tables)
     monkeypatch.setattr("tokenizer.extract.parts.PART_ROWS", 8)
-    monkeypatch.setattr("tokenizer.readers.tables.sources.grid.ROWS_PER_CHUNK", 3)
+    monkeypatch.setattr("tokenizer.readers.tables.sources.sheet.ROWS_PER_CHUNK", 3)
     cut = read(**tables)
     assert len(cut.parts.loaders) > 2 and cut.fingerprint() == whole.fingerprint() and cut.skipped == whole.skipped
     assert rows(cut, "observation", "time", "numeric_value")[0] == (datetime(2020, 4, 1), 1.125)

@@ -12,8 +12,7 @@ from typing import Any
 from tokenizer.errors import InputError
 from tokenizer.readers.files import File, bounded_lines, opened, refuse_unless_room
 from tokenizer.readers.tables.mapping import Dialect
-from tokenizer.readers.tables.sources.grid import TOP_ROWS, GridSheet, is_decoration
-from tokenizer.readers.tables.sources.sheet import Header, is_data
+from tokenizer.readers.tables.sources.sheet import TOP_ROWS, GridSheet, Header, is_data, is_decoration
 
 TEXT_ENDINGS = tuple(
     f".{name}{packing}" for name in ("csv", "tsv", "psv", "tab", "dat", "txt", "rpt") for packing in ("", ".gz")

@@ -11,8 +11,7 @@ from typing import Any
 from tokenizer.errors import CemError, InputError
 from tokenizer.readers.files import File, refuse_unless_room
 from tokenizer.readers.tables.mapping import Dialect
-from tokenizer.readers.tables.sources.grid import TOP_ROWS, GridSheet
-from tokenizer.readers.tables.sources.sheet import Header, Sheet
+from tokenizer.readers.tables.sources.sheet import TOP_ROWS, GridSheet, Header, Sheet
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 _LAST_ROW = 1 << 20
