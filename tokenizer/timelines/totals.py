@@ -81,6 +81,12 @@ def beginning_of(timelines: Timelines, grammar: Grammar) -> Timelines:
     return cut
 
 
+def _with_anchor(entries: dict[str, np.ndarray], timelines: Timelines, cell: int, weight: float = 1) -> pl.DataFrame:
+    """With one more entry for every patient, in that `cell`."""
+    anchors = pl.DataFrame({"subject_id": np.arange(len(timelines))}).with_columns(cell=cell, weight=weight)
+    return pl.concat([pl.DataFrame(entries), anchors.select(list(entries))], how="vertical_relaxed")
+
+
 def _token_weights(vocabulary: Vocabulary) -> Floats:
     """Common tokens stand clear of the noise anyway, so a patient spends more of their weight on the rare ones."""
     rates = np.array(vocabulary.rates.tokens[:-1]) + 1e-12
@@ -132,10 +138,7 @@ def arrival_entries(timelines: Timelines, grammar: Grammar) -> pl.DataFrame:
     cells = arrivals(
         timelines.opened(grammar)[before] > 0, time - admitted, timelines.age[patient[before]] + time / YEAR
     )
-    everyone = np.arange(len(timelines))
-    return pl.DataFrame(
-        {"subject_id": np.append(patient[before], everyone), "cell": np.append(cells, 0 * everyone + ARRIVALS)}
-    )
+    return _with_anchor({"subject_id": patient[before], "cell": cells}, timelines, ARRIVALS)
 
 
 def gap_entries(timelines: Timelines, grammar: Grammar) -> pl.DataFrame:
@@ -149,9 +152,7 @@ def gap_entries(timelines: Timelines, grammar: Grammar) -> pl.DataFrame:
     cell = situation * (GAPS.bins - 1) + GAPS.bin_of(timelines.elapsed[before + 1] - timelines.elapsed[before]) - 1
     alike = patient[before] * GAP_SITUATIONS + situation
     weight = np.bincount(alike)[alike] ** np.where(situation < TO_DEATH, -0.25, -0.85)
-    everyone = np.arange(len(timelines))
-    anchors = {"subject_id": everyone, "cell": 0 * everyone + GAP_CELLS, "weight": 0 * everyone + 0.3}
-    return pl.DataFrame({"subject_id": patient[before], "cell": cell, "weight": weight}).vstack(pl.DataFrame(anchors))
+    return _with_anchor({"subject_id": patient[before], "cell": cell, "weight": weight}, timelines, GAP_CELLS, 0.3)
 
 
 def stay_cells(ends: Ints, seconds: Floats, grammar: Grammar) -> Ints:
@@ -225,16 +226,9 @@ def onset_entries(timelines: Timelines, grammar: Grammar) -> pl.DataFrame:
     rows = rows[timelines.token[rows] < grammar.closes.argmax()]
     patient, token, sections = patient[rows], timelines.token[rows], int(grammar.section[-1]) + 1
     cells = onset_cells(size_of(timelines, grammar).visits[patient], visit[rows] - visit[timelines.offsets[patient]])
-    weight, everyone = (
-        np.where(grammar.kind[token] == KINDS.index(Kind.OBSERVATION), _PANEL_WEIGHT, 1),
-        np.arange(len(timelines)),
-    )
-    entries = {
-        "subject_id": np.append(patient, everyone),
-        "cell": np.append(cells * sections + grammar.section[token], 0 * everyone + ONSET_CELLS * sections),
-        "weight": np.append(weight, 0 * everyone + _ONSET_ANCHOR),
-    }
-    return pl.DataFrame(entries)
+    weight = np.where(grammar.kind[token] == KINDS.index(Kind.OBSERVATION), _PANEL_WEIGHT, 1)
+    entries = {"subject_id": patient, "cell": cells * sections + grammar.section[token], "weight": weight}
+    return _with_anchor(entries, timelines, ONSET_CELLS * sections, _ONSET_ANCHOR)
 
 
 def _commonest(vocabulary: Vocabulary, *, without: Collection[Kind]) -> Ints:
@@ -261,13 +255,9 @@ def delay_entries(timelines: Timelines, vocabulary: Vocabulary) -> pl.DataFrame:
         (cell[before] >= 0) & (timelines.elapsed[onsets, None] - timelines.elapsed[before] <= SOON)
     )
     cells = cell[before[onset, back]] * len(delayed) + cell[onsets[onset]]
-    everyone, weights = np.arange(len(timelines)), _token_weights(vocabulary)[delayed]
-    entries = {
-        "subject_id": np.append(patient[onsets[onset]], everyone),
-        "cell": np.append(cells, 0 * everyone + len(delayed) ** 2),
-        "weight": np.append(np.outer(weights, weights).ravel()[cells], 0 * everyone + 1),
-    }
-    return pl.DataFrame(entries).unique()
+    weights = _token_weights(vocabulary)[delayed]
+    entries = {"subject_id": patient[onsets[onset]], "cell": cells, "weight": np.outer(weights, weights).ravel()[cells]}
+    return _with_anchor(entries, timelines, len(delayed) ** 2).unique()
 
 
 def profiled_tokens(vocabulary: Vocabulary) -> Ints:
