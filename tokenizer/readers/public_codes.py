@@ -48,12 +48,12 @@ def read_public_codes(path: Path) -> tuple[PublicCode, ...]:
 def _table(path: Path) -> pl.DataFrame:
     if not path.is_file():
         raise InputError(f"{path} does not exist; give a CSV file of public codes.")
-    sheet, dialect, skipped = TextSheet(File(path, str(path), path)), _WithoutMapping(), Skipped()
-    header = sheet.header([["code"], ["kind"]], dialect)
+    sheet, skipped = TextSheet(File(path, str(path), path)), Skipped()
+    header = sheet.header([["code"], ["kind"]], _WithoutMapping())
     if not (header.has("code") and header.has("kind")):
         raise InputError(f"{path} has no header with the columns code and kind; add them.")
     whole = read_cells(
-        [Match(sheet, header, dialect)], (*_TEXTS, *_NUMBERS), skipped, Spool(None), dictionaries={}, patient=None
+        [Match(sheet, header)], (*_TEXTS, *_NUMBERS), skipped, Spool(None), dictionaries={}, patient=None
     )
     cells = pl.concat(whole.parts)
     if skipped:

@@ -28,9 +28,9 @@ def read_cells(
     on_batch: Callable[[Rows], None] = lambda rows: None,
 ) -> Whole:
     """Those of the `wanted` columns that there are, by plain name. With a `patient`, every row has its SUBJECT."""
-    sheet, header, dialect = matches[0]
+    sheet, header = matches[0]
     name = sheet.name + (f" and {len(matches) - 1:,} more like it" if len(matches) > 1 else "")
-    whole = Whole(name, dialect, header.delimiter, skipped, dictionaries)
+    whole = Whole(name, header.dialect, header.delimiter, skipped, dictionaries)
     places: dict[str, int] = {}
     for at, column in enumerate(map(plain, header.names)):
         if column in wanted and places.setdefault(column, at) != at:
@@ -41,11 +41,11 @@ def read_cells(
         yield pl.DataFrame(schema=schema)
         for match in matches:
             beside = {SOURCE: pl.lit(match.sheet.source), PATH: pl.lit(match.sheet.path.as_posix())}
-            for chunk in match.sheet.chunks(match.header, places, dialect, skipped):
+            for chunk in match.sheet.chunks(match.header, places, skipped):
                 chunk = chunk if SURPLUS in chunk else chunk.with_columns(pl.lit(0, pl.Int32).alias(SURPLUS))
                 yield chunk.with_columns(**beside).select(list(schema))
 
-    loaders, widths, blanks = [], [], list({*_NULLS, *dialect.blanks})
+    loaders, widths, blanks = [], [], list({*_NULLS, *header.dialect.blanks})
     for cells in gathered(chunks()):
         cells = cells.with_columns(pl.col(places).str.strip_chars().replace(blanks, None))
         if patient is not None:

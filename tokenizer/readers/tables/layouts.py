@@ -13,7 +13,7 @@ import polars as pl
 from tokenizer.errors import InputError
 from tokenizer.extract.skipped import OTHER_FILE, Skipped
 from tokenizer.readers.tables.ids import keyed_by_stay, names_a_person, stay_in
-from tokenizer.readers.tables.mapping import Dialect, Mapping, Source, Table, Text, columns_in, described, texts_of
+from tokenizer.readers.tables.mapping import Mapping, Source, Table, Text, columns_in, described, texts_of
 from tokenizer.readers.tables.rows import SUBJECT, Rows
 from tokenizer.readers.tables.sources.sheet import Header, Sheet, is_data
 from tokenizer.readers.texts import plain
@@ -24,7 +24,6 @@ _NAMED_IN_A_WARNING = 8
 class Match(NamedTuple):
     sheet: Sheet
     header: Header
-    dialect: Dialect
 
 
 class MissingColumnError(InputError):
@@ -50,8 +49,8 @@ def find(
             header = sheet.header(needs, dialect)
             lacking = [need for need in needs if need.keys().isdisjoint(map(plain, header.names))]
             if not lacking:
-                _refuse_second_header(sheet, header, dialect)
-                matches.append(Match(sheet, header, dialect))
+                _refuse_second_header(sheet, header)
+                matches.append(Match(sheet, header))
             elif source.file is not None and header.names:
                 raise MissingColumnError(
                     f"{sheet.name} has no column {' or '.join(lacking[0].values())}; correct its header or the mapping."
@@ -62,9 +61,9 @@ def find(
     return matches
 
 
-def _refuse_second_header(sheet: Sheet, header: Header, dialect: Dialect) -> None:
+def _refuse_second_header(sheet: Sheet, header: Header) -> None:
     """Under a line that names a column of patients, a header may be one patient's row, renaming the others' cells."""
-    for above in sheet.headers(dialect):
+    for above in sheet.headers(header.dialect):
         names = [name for name in map(plain, above.names) if name] if above.line < header.line else []
         is_header = len(names) > max(1, len(header.names) // 2) and not any(map(is_data, above.names))
         if is_header and any(name in ("patient", "subject") or names_a_person(name) for name in names):
@@ -119,7 +118,7 @@ def find_layouts(sheets: list[Sheet], mapping: Mapping) -> list[Layout]:
             uses.setdefault((match, str(patient)), (patient, []))[1].append(number)
     layouts: dict[tuple[object, ...], Layout] = {}
     for (match, named), (patient, numbers) in uses.items():
-        key = (*numbers, named, match.header.names, match.header.delimiter, match.dialect)
+        key = (*numbers, named, match.header.names, match.header.delimiter, match.header.dialect)
         layouts.setdefault(key, Layout([mapping.tables[number] for number in numbers], patient)).matches.append(match)
     return list(layouts.values())
 

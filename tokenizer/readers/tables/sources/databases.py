@@ -72,9 +72,7 @@ class _Table(Sheet):
     def headers(self, dialect: Dialect) -> list[Header]:
         return [Header(self._columns)]
 
-    def chunks(
-        self, header: Header, places: dict[str, int], dialect: Dialect, skipped: Skipped
-    ) -> Iterator[pl.DataFrame]:
+    def chunks(self, header: Header, places: dict[str, int], skipped: Skipped) -> Iterator[pl.DataFrame]:
         columns = ", ".join(self._database.as_text.format(_quoted(header.names[at])) for at in places.values())
         before = 0
         with self._selected(columns) as cursor:

@@ -46,9 +46,7 @@ class ParquetSheet(Sheet):
             refuse_unless_room(self._file, long_texts)
             yield rows.with_row_index(PLACE, before + 1)
 
-    def chunks(
-        self, header: Header, places: dict[str, int], dialect: Dialect, skipped: Skipped
-    ) -> Iterator[pl.DataFrame]:
+    def chunks(self, header: Header, places: dict[str, int], skipped: Skipped) -> Iterator[pl.DataFrame]:
         for stored in self.slices({name: pl.nth(at) for name, at in places.items()}):
             with self._scan():
                 chunk = stored.cast(dict.fromkeys(places, pl.String))

@@ -36,6 +36,7 @@ class Header(NamedTuple):
     names: tuple[str, ...] = ()  # as written
     line: int = 0
     delimiter: str | None = None
+    dialect: Dialect = Dialect()  # set once it is chosen: the rows below it are read so
 
     def has(self, name: str) -> bool:
         return plain(name) in map(plain, self.names)
@@ -67,7 +68,7 @@ class Sheet(ABC):
             names = set(map(plain, header.names))
             return sum(not names.isdisjoint(need) for need in needs)
 
-        return max(self.headers(dialect), key=fit, default=Header())
+        return max(self.headers(dialect), key=fit, default=Header())._replace(dialect=dialect)
 
     def likely_header(self, dialect: Dialect) -> Header:
         """Where nothing is known of it: the widest that has no number or date."""
@@ -79,9 +80,7 @@ class Sheet(ABC):
         """Each row that could be its header, from the top."""
 
     @abstractmethod
-    def chunks(
-        self, header: Header, places: dict[str, int], dialect: Dialect, skipped: Skipped
-    ) -> Iterator[pl.DataFrame]:
+    def chunks(self, header: Header, places: dict[str, int], skipped: Skipped) -> Iterator[pl.DataFrame]:
         """The cells at those `places` of the header, as text, with PLACE and perhaps SURPLUS."""
 
     @abstractmethod
@@ -97,7 +96,7 @@ class GridSheet(Sheet):
         """The first rows, once for each way in which they could be split."""
 
     @abstractmethod
-    def _below(self, header: Header, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    def _below(self, header: Header) -> Iterator[tuple[int, list[str]]]:
         """Each row under the header, with its number."""
 
     def headers(self, dialect: Dialect) -> list[Header]:
@@ -107,12 +106,10 @@ class GridSheet(Sheet):
         last = min(starts, default=float("inf"))
         return sorted((row for rows in ways for row in rows if row.line <= last), key=lambda row: row.line)
 
-    def chunks(
-        self, header: Header, places: dict[str, int], dialect: Dialect, skipped: Skipped
-    ) -> Iterator[pl.DataFrame]:
+    def chunks(self, header: Header, places: dict[str, int], skipped: Skipped) -> Iterator[pl.DataFrame]:
         width, pick, first_name = len(header.names), itemgetter(*places.values(), -2, -1), header.names[0]
         schema = pl.Schema({**dict.fromkeys(places, pl.String()), PLACE: pl.UInt32(), SURPLUS: pl.Int32()})
-        rows, rivals = self._below(header, dialect), self._rivals(header, dialect)
+        rows, rivals = self._below(header), self._rivals(header)
         usual_width = -1 if width in rivals else width
         while True:
             picked, room, line = list[object](), CHARACTERS_PER_CHUNK, None  # flat, to spare the garbage collector
@@ -148,12 +145,12 @@ class GridSheet(Sheet):
             skipped.note(BAD_ROW, f"{self.source} {line}", table=self.source)
         return not is_bad
 
-    def _rivals(self, header: Header, dialect: Dialect) -> dict[int, int]:
+    def _rivals(self, header: Header) -> dict[int, int]:
         """The lines above the header that look like one, by their width.
 
         If the rows are that wide, the chosen header may be one patient's row, which must not name the others' cells.
         """
-        above = [row for rows in self._top(dialect) for row in rows if row.line < header.line]
+        above = [row for rows in self._top(header.dialect) for row in rows if row.line < header.line]
         alike = {row.line for row in above if _is_filled(row.names, 2)}
         return {len(row.names): row.line for row in above if row.line in alike and row.delimiter == header.delimiter}
 

@@ -79,20 +79,20 @@ class TextSheet(GridSheet):
             return [line]
         return [line[start:stop].strip() for start, stop in pairwise([*self._starts, len(line)])]
 
-    def _below(self, header: Header, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    def _below(self, header: Header) -> Iterator[tuple[int, list[str]]]:
         with opened(self._file) as stream:
-            text = io.TextIOWrapper(stream, dialect.encoding, newline="")
+            text = io.TextIOWrapper(stream, header.dialect.encoding, newline="")
             lines = islice(self._watched(text), header.line, None)
             try:
                 if header.delimiter == _ALIGNED:
                     yield from enumerate(map(self._cut, lines), start=header.line + 1)
                 else:
-                    yield from self._delimited(lines, header, dialect)
+                    yield from self._delimited(lines, header)
             except UnicodeError:
-                raise self._wrong_encoding(dialect) from None
+                raise self._wrong_encoding(header.dialect) from None
 
-    def _delimited(self, lines: Iterable[str], header: Header, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
-        delimiter, width, line = header.delimiter or ",", len(header.names), header.line + 1
+    def _delimited(self, lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+        dialect, delimiter, width, line = header.dialect, header.delimiter or ",", len(header.names), header.line + 1
         reader, short = _reader(lines, delimiter, dialect, strict=True), list[int]()
         try:
             for cells in reader:

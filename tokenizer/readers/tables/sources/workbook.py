@@ -44,7 +44,7 @@ class _Worksheet(GridSheet):
     def _top(self, dialect: Dialect) -> list[list[Header]]:
         return [self._first_rows]
 
-    def _below(self, header: Header, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    def _below(self, header: Header) -> Iterator[tuple[int, list[str]]]:
         for number, cells in islice(_rows_of(self._tab, self._file), header.line, None):
             if number == _LAST_ROW and cells:
                 raise InputError(f"{self.name} fills Excel's last row, so it was probably cut off; export it as CSV.")
