@@ -12,7 +12,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
-from fidelity import Reference
+from fidelity import read_split
 
 from cem.model.folder import untrained_network
 from cem.model.interface import Network
@@ -26,12 +26,11 @@ from tokenizer.timelines.codec import encode
 
 class Cohort:
     def __init__(self, dataset: Path, settings: Settings) -> None:
-        reference, budget = Reference(dataset, []), Budget(epsilon=settings.epsilon, delta=settings.delta)
-        self.vocabulary, census, _ = draw_vocabulary(reference.training, budget)
+        (training, held_out), budget = read_split(dataset), Budget(epsilon=settings.epsilon, delta=settings.delta)
+        self.vocabulary, census, _ = draw_vocabulary(training, budget)
         self.plan = make_plan(settings, census, budget.ledger, vocabulary=self.vocabulary)
         self.training, self.held_out = (
-            encode(rows, self.vocabulary.tokens, np.random.default_rng())
-            for rows in (reference.training, reference.held_out)
+            encode(rows, self.vocabulary.tokens, np.random.default_rng()) for rows in (training, held_out)
         )
 
     def trained(self, left_out: Collection[str] = (), start: Network | None = None) -> Network:

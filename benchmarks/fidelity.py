@@ -21,7 +21,6 @@ import sys
 import tempfile
 import time
 import zlib
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +29,8 @@ import orjson
 import polars as pl
 
 from cem.evaluation.comparison import compare, measures_of
-from cem.evaluation.next_event import PREDICTORS
 from cem.evaluation.verdict import MEASURES
-from cem.model.folder import Model
-from cem.pipeline.evaluate import model_to_score, sampled_events, score_predictions
-from cem.progress import Progress
+from cem.pipeline.evaluate import model_to_score, sampled_events
 from tokenizer.errors import CemError, RefusedError
 from tokenizer.extract.events import ENCOUNTER_KINDS, of_kind
 from tokenizer.readers.detect import read_extract
@@ -44,36 +40,14 @@ REAL = "real"
 FEWEST_SAMPLES, MOST_SAMPLES = 8_000, 24_000
 
 
-class Reference:
-    """A dataset's real patients, read once for all the runs."""
-
-    def __init__(self, dataset: Path, shares: list[list[str]]) -> None:
-        extract, self._shares = read_extract(dataset), shares
-        if extract.training_ids is None:
-            raise SystemExit(f"{dataset} has no split of its own.")
-        events = extract.events
-        is_training = pl.col("subject_id").is_in(list(extract.training_ids))
-        self.training, self.held_out = events.filter(is_training), events.filter(~is_training)
-        if self.training.is_empty() or self.held_out.is_empty():
-            raise SystemExit(f"{dataset} lacks training or held-out patients.")
-
-    def compare(self, samples: pl.DataFrame, *, thorough: bool = True) -> dict[str, Any]:
-        return compare(held_out=self.held_out, training=self.training, synthetic=samples, thorough=thorough)
-
-    def score(self, samples: pl.DataFrame) -> dict[str, Any]:
-        return measures_of(self.compare(samples), "synthetic") | self.shares(samples)
-
-    def predictions(self, model: Model, random: np.random.Generator) -> dict[str, Any]:
-        sides = (partial(some, events, random) for events in (self.training, self.held_out))
-        found = score_predictions(model, *sides, (), random, Progress(shown=False))
-        death = found["risk"]["outcomes"]["death"]["auroc"]
-        scores = {
-            f"next code, {name}: {m}": found["next_event"][name][m] for name in PREDICTORS for m in ("top1", "nll")
-        }
-        return scores | {"death from futures, auroc": death and death["value"]}
-
-    def shares(self, events: pl.DataFrame) -> dict[str, float | None]:
-        return {f"of {given}, with {wanted}": share(events, given, wanted) for given, wanted in self._shares}
+def read_split(dataset: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The events of the training patients, and of the held-out ones."""
+    extract = read_extract(dataset)
+    is_training = pl.col("subject_id").is_in(list(extract.training_ids or ()))
+    training, held_out = (extract.events.filter(side) for side in (is_training, ~is_training))
+    if training.is_empty() or held_out.is_empty():
+        raise SystemExit(f"{dataset} has no split of its own into training and held-out patients.")
+    return training, held_out
 
 
 def share(events: pl.DataFrame, given: str, wanted: str) -> float | None:
@@ -85,10 +59,8 @@ def share(events: pl.DataFrame, given: str, wanted: str) -> float | None:
     return events.group_by("subject_id").agg(given=has(given), wanted=has(wanted)).filter("given")["wanted"].mean()
 
 
-def some(events: pl.DataFrame, random: np.random.Generator, most_events: int) -> pl.DataFrame:
-    ids = events["subject_id"].unique(maintain_order=True)
-    chosen = ids[random.permutation(len(ids))[: max(1, most_events * len(ids) // events.height)]]
-    return events.filter(pl.col("subject_id").is_in(chosen.implode()))
+def shares(events: pl.DataFrame, pairs: list[list[str]]) -> dict[str, float | None]:
+    return {f"of {given}, with {wanted}": share(events, given, wanted) for given, wanted in pairs}
 
 
 def for_tuning(dataset: Path, folder: Path) -> Path:
@@ -140,21 +112,22 @@ def as_meds(events: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(pl.col("numeric_value").cast(pl.Float32), code=code)
 
 
-def measure(options: argparse.Namespace, reference: Reference, source: Path | float) -> list[dict[str, Any]]:
+def measure(
+    options: argparse.Namespace, training: pl.DataFrame, held_out: pl.DataFrame, source: Path | float
+) -> list[dict[str, Any]]:
     """The lines of the samples and of the real patients. `source` is a run or a model, or the epsilon to train at."""
     prefix = f"{options.dataset.name}-{time.strftime('%H%M%S')}-"
     work, random = Path(tempfile.mkdtemp(dir=options.out, prefix=prefix)), np.random.default_rng()
     run, scores = (source, {}) if isinstance(source, Path) else (work / "run", train(options, source, work))
     model, began = model_to_score(run), time.process_time()
-    count = options.samples or int(np.clip(reference.training["subject_id"].n_unique(), FEWEST_SAMPLES, MOST_SAMPLES))
+    count = options.samples or int(np.clip(training["subject_id"].n_unique(), FEWEST_SAMPLES, MOST_SAMPLES))
     samples = sampled_events(model, count, random).with_columns(pl.col("subject_id").cast(pl.String))
     scores |= {"sample_cpu_seconds": time.process_time() - began, "samples": count}
     as_meds(samples).write_parquet(work / "samples.parquet")
-    figures = reference.compare(samples, thorough=not options.quick)
+    figures = compare(held_out=held_out, training=training, synthetic=samples, thorough=not options.quick)
     (work / "figures.json").write_bytes(orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY))
     examples = [f"{name}: {example}" for name, found in figures["examples"].items() for example in found]
-    scores |= measures_of(figures, "synthetic") | reference.shares(samples)
-    scores |= reference.predictions(model, random) if options.predictions else {}
+    scores |= measures_of(figures, "synthetic") | shares(samples, options.share)
     for scorer in options.scorer:
         scored = subprocess.check_output([sys.executable, scorer, work / "samples.parquet", options.extract])
         (work / f"{scorer.stem}.json").write_bytes(scored)
@@ -168,7 +141,7 @@ def measure(options: argparse.Namespace, reference: Reference, source: Path | fl
         "run": str(run),
         "folder": work.name,
     }
-    real = {"label": REAL} | measures_of(figures, "real") | reference.shares(reference.training)
+    real = {"label": REAL} | measures_of(figures, "real") | shares(training, options.share)
     return [setting | scores, real]
 
 
@@ -207,7 +180,6 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--label", help="keeps these runs' medians apart from others in DIR")
     add("--samples", type=int, help=f"default: the training patients, within {FEWEST_SAMPLES} to {MOST_SAMPLES}")
     add("--quick", action="store_true", help="leave out the detection and the groups")
-    add("--predictions", action="store_true", help="also score the next code, and death from simulated futures")
     add("--share", nargs=2, action="append", default=[], metavar=("A", "B"), help="of those with A, who has B: regexes")
     add("--scorer", type=Path, nargs="+", action="extend", default=[], help="gets SAMPLES.parquet DATASET; prints JSON")
     return parser.parse_args(arguments)
@@ -231,9 +203,9 @@ def main(arguments: list[str] | None = None) -> None:
     if options.runs:
         with tempfile.TemporaryDirectory(dir=options.out) as scratch:
             options.extract = for_tuning(options.dataset, Path(scratch)) if options.tuning else options.dataset
-            reference = Reference(options.extract, options.share)
+            training, held_out = read_split(options.extract)
             for source in (options.run or options.epsilon) * options.runs:
-                for line in measure(options, reference, source):
+                for line in measure(options, training, held_out, source):
                     store(line)
     if not stored():
         raise SystemExit(f"{results} has no run on {options.dataset.name}.")

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 import polars as pl
+from fidelity import read_split
 
 from cem.evaluation.comparison import compare, measures_of
 from cem.joining.history import History, visits_of
@@ -28,7 +29,6 @@ from cem.pipeline.evaluate import sampled_events
 from cem.pipeline.patients import MOST_SURVEYED
 from cem.pipeline.released import released_model
 from tokenizer.extract.events import ENCOUNTER_KINDS, SCHEMA, Kind, conform, of_kind
-from tokenizer.readers.detect import read_extract
 
 c = pl.col
 AGREEMENTS = {  # a problem, and the result that should tell its patients from the rest
@@ -177,9 +177,7 @@ def score_parts(data: Path, out: Path, patients: int) -> None:
     join = Joiner(course_model, models, is_survey=True)
     training, held_out, samples = {}, {}, defaultdict(dict)
     for name, source in SOURCES.items():
-        extract = read_extract(data / source)
-        is_training = c("subject_id").is_in(list(extract.training_ids or ()))
-        training[name], held_out[name] = (extract.events.filter(side) for side in (is_training, ~is_training))
+        training[name], held_out[name] = read_split(data / source)
         samples[name]["alone"] = sampled_events(models[name], patients // (8 if name == "stays" else 1), random)
     courses = {
         "joined": sampled_events(course_model, patients, random, MOST_SURVEYED),

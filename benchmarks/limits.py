@@ -48,7 +48,7 @@ def wide_row(folder: Path) -> None:
     (folder / "events.csv").write_bytes(HEADER + b"1,2020-01-01,X" + b",1" * (63 << 20) + b"\n")
 
 
-def crowded_table(rows: int, folder: Path) -> None:
+def one_patient_csv(rows: int, folder: Path) -> None:
     times = pl.from_epoch(pl.int_range(rows) + 10**9)
     pl.select(patient_id=1, time=times, code=pl.lit("X"), value=pl.int_range(rows)).write_csv(folder / "events.csv")
 
@@ -63,7 +63,7 @@ def one_line(item: bytes, count: int, folder: Path) -> None:
     (folder / "Patient.ndjson").write_bytes(PATIENT[:-2] % 1 + b',"extension":[' + item * count + b"0]}\n")
 
 
-def crowded_meds(rows: int, folder: Path) -> None:
+def one_patient_meds(rows: int, folder: Path) -> None:
     times = pl.from_epoch(pl.int_range(rows) + 10**9)
     pl.select(subject_id=1, time=times, code=pl.lit("X")).write_parquet(folder / "0.parquet")
 
@@ -89,11 +89,11 @@ def main() -> None:
         "fhir-line-past": partial(one_line, b"{},", 44_000_000),
         "csv-line-past": wide_row,
         "parquet-texts-past": long_texts,
-        "meds-patient-past": partial(crowded_meds, MAX_EVENTS + 1),
-        "csv-patient-past": partial(crowded_table, MAX_EVENTS + 1),
+        "meds-patient-past": partial(one_patient_meds, MAX_EVENTS + 1),
+        "csv-patient-past": partial(one_patient_csv, MAX_EVENTS + 1),
         "fhir-patient-past": partial(export, 1, MAX_EVENTS + 1),
         "fhir-line-under": partial(one_line, b'{"a":"bcdefghijklmnopq"},', MAX_VALUES // 2 - 10),
-        "csv-patient-under": partial(crowded_table, MAX_EVENTS),
+        "csv-patient-under": partial(one_patient_csv, MAX_EVENTS),
         "fhir-patient-under": partial(export, 1, MAX_EVENTS - 2),
         "fhir-tenth": partial(export, options.patients // 10, 2 * options.patients),
         "fhir-whole": partial(export, options.patients, 20 * options.patients),

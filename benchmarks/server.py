@@ -54,8 +54,8 @@ def main(cohort: Path, other: str) -> None:
             print(f"cem serve checks the cohort and starts in {time.perf_counter() - began:.0f} s")
             ours, theirs = (httpx2.Client(base_url=at, trust_env=False, timeout=60) for at in (base, other))
             pairs = [(timed_search(ours, result), timed_search(theirs, result)) for result in results]
-            own, others = (median(pair[side][0] for pair in pairs) for side in (0, 1))
-            print(f"By patient and code: {own * 1000:.1f} ms, {others / own:.0f} times as fast as the other server")
+            here, other_server = (median(pair[side][0] for pair in pairs) for side in (0, 1))
+            print(f"By patient and code: {here * 1000:.1f} ms, {other_server / here:.0f} times as fast as the other")
             print(f"The same ids in {sum(a[1] == b[1] for a, b in pairs)} of {SEARCHES} searches")
             root, resets = base.removesuffix("/fhir"), []
             for result in results:

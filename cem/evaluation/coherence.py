@@ -19,7 +19,7 @@ class Coherence:
     """Judges links by the held-out patients, and what cannot be by the training ones and by textbook facts."""
 
     def __init__(self, *, held_out: pl.DataFrame, training: pl.DataFrame) -> None:
-        self._layout, self._held_out = Layout(held_out, _ENOUGH_PATIENTS), held_out
+        self._layout = Layout(held_out, _ENOUGH_PATIENTS)
         self._tested, self._trained = (Summary(events, self._layout) for events in (held_out, training))
         self._rules = find_rules(self._trained, self._layout)
         self._real_faults, self._real_shares = _faults(held_out, self._tested, self._rules)
