@@ -15,9 +15,10 @@ def map_distinct(texts: pl.Series, convert: Callable[[str], object], dtype: type
 
 
 def map_distinct_rows(keys: pl.DataFrame, convert: Callable[..., object], schema: Mapping[str, Any]) -> pl.DataFrame:
-    """What `convert` makes of each row's cells, under names of its own. Nulls where the first cell is null."""
+    """What `convert` makes of each row's cells: a value for each name in `schema`. Nulls where the first is null."""
     distinct = keys.drop_nulls(keys.columns[0]).unique()
-    converted = distinct.hstack(pl.DataFrame([convert(*row) for row in distinct.iter_rows()], schema, orient="row"))
+    found = [convert(*row) if len(schema) > 1 else [convert(*row)] for row in distinct.iter_rows()]
+    converted = distinct.hstack(pl.DataFrame(found, schema, orient="row"))
     return keys.join(converted, keys.columns, "left", nulls_equal=True, maintain_order="left").select(list(schema))
 
 
