@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PINNED := --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 # Only what is imported gets compiled, and is kept for the next worker or process.
 unexport PYTHONDONTWRITEBYTECODE
@@ -8,9 +9,15 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: .venv/installed
 
+# uv is several times quicker than pip, but reads none of its settings. So pip chooses the build of torch, and takes
+# over where uv fails.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install $(PINNED) --no-compile uv
+	$(BIN)/pip download $(PINNED) --no-deps --dest .venv/torch torch
+	$(BIN)/uv pip install $(PINNED) --python .venv --find-links .venv/torch --editable '.[dev]' || \
+		$(BIN)/pip install $(PINNED) --no-compile --editable '.[dev]'
+	rm -r .venv/torch
 	touch $@
 
 demo: install
