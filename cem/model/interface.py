@@ -71,6 +71,10 @@ class Network(nn.Module, ABC):
     def trained_names(self) -> list[str]:
         return [name for name, weight in self.named_parameters() if weight.requires_grad]
 
+    def constants(self) -> list[object]:
+        """Large parts that never change, which copies can share."""
+        return [self.vocabulary, self.grammar]
+
     @abstractmethod
     def learning_rate_multipliers(self) -> list[float]:
         """One for each trained weight."""

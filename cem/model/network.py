@@ -52,6 +52,10 @@ class InstantNetwork(Network):
         self.register_buffer("score_offsets", torch.zeros(features.grammar.end, len(SCORE_KNOTS)))
         self.register_buffer("value_links", torch.zeros(PROFILE_GROUPS, *[profile_size(features.vocabulary)] * 2))
 
+    def constants(self) -> list[object]:
+        labels = (each for term in self.heads.terms.values() for each in (term.rows, term.columns, term.context_labels))
+        return [*super().constants(), self.families, self.features, *labels]
+
     def learning_rate_multipliers(self) -> list[float]:
         return [term.tuning.learning_rate for term in self._trained_terms()]
 

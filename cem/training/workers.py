@@ -30,7 +30,7 @@ class Worker:
     """A copy of the network that shares its weights, and holds gradients of its own."""
 
     def __init__(self, network: Network, clip_norm: float, *, mixed_precision: bool) -> None:
-        self.network = copy.deepcopy(network)
+        self.network = copy.deepcopy(network, {id(part): part for part in network.constants()})
         self.network.mixed_precision = mixed_precision
         for weight, shared in zip(self.network.parameters(), network.parameters(), strict=True):
             weight.data = shared.data
