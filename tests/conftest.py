@@ -1,3 +1,6 @@
+"""Slow imports lie inside the functions, or the workers would start only once the process that leads them had all."""
+
+import atexit
 import functools
 import gc
 import os
@@ -10,24 +13,16 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-import polars as pl
+import httpcore2
 import pytest
-from builders import exact_vocabulary
 from filelock import FileLock
 from hypothesis import settings
-from opacus.accountants.analysis import rdp
 from platformdirs import user_cache_path, user_data_path
 from processes import started
-from seeding import seeded
-from wards import simulated_cohort
 
 import cem
 from cem.cli import main
-from cem.folders.cohort import open_cohort
-from cem.pipeline.simulate import write_extract
 from cem.progress import Progress
-from cem.server.load import load_cohort, open_server
-from tokenizer.readers.detect import read_extract
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -38,8 +33,9 @@ signal.pthread_sigmask(signal.SIG_SETMASK, ())
 for name in list(os.environ):
     if re.fullmatch(r"(?i:\w+_proxy)|FORCE_COLOR|TTY_\w+|COLUMNS|CEM_FHIR_TOKEN|CEM_AGENT_KEY", name):
         del os.environ[name]
-# At the sampling rates of tiny extracts this pure function takes most of a run, and is often asked the same again.
-rdp._compute_rdp = functools.cache(rdp._compute_rdp)
+# Every client would read the system's certificates again.
+httpcore2.default_ssl_context = functools.cache(httpcore2.default_ssl_context)
+atexit.register(gc.freeze)  # as the command does
 
 # A test is slow if it needs a trained model, a whole cohort or outside data, or lies in one of these places,
 # most of which train, serve or start processes.
@@ -97,6 +93,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(fixturedef, request):
     """A shared fixture is the same whichever test asks for it first."""
+    from seeding import seeded
+
     if fixturedef.scope == "function":
         return (yield)
     with seeded(f"{request.node.nodeid} {fixturedef.argname} {request.param_index}"):
@@ -106,6 +104,8 @@ def pytest_fixture_setup(fixturedef, request):
 @pytest.fixture(autouse=True)
 def seeded_test(request):
     """With one seed for all, tests that train alike also plan alike, and the slow accountant remembers its answers."""
+    from seeding import seeded
+
     with nullcontext() if request.node.get_closest_marker("true_noise") else seeded("test"):
         yield
 
@@ -177,22 +177,30 @@ def built_once(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def extract(built_once):
+    from cem.pipeline.simulate import write_extract
+
     return built_once("extract", lambda folder: write_extract(folder, patients=1500, seed=1))
 
 
 @pytest.fixture(scope="session")
 def small_extract(built_once):
+    from cem.pipeline.simulate import write_extract
+
     return built_once("small", lambda folder: write_extract(folder, patients=100, seed=2))
 
 
 @pytest.fixture(scope="session")
 def events(extract):
+    from tokenizer.readers.detect import read_extract
+
     return read_extract(extract).events
 
 
 @pytest.fixture(scope="session")
 def vocabulary(events):
     """Every kind of event, with nothing lost to noise."""
+    from builders import exact_vocabulary
+
     return exact_vocabulary(events)
 
 
@@ -211,6 +219,9 @@ def cohort(run, tmp_path_factory):
 @pytest.fixture(scope="session")
 def ward(events, vocabulary, tmp_path_factory):
     """Simulated patients as a cohort for the benchmarks, with conditions, drugs and all four labs."""
+    import polars as pl
+    from wards import simulated_cohort
+
     is_untreated = pl.col("subject_id").rank("dense") % 3 == 0  # so that some task has to start metformin
     events = events.filter(~(is_untreated & pl.col("display").eq_missing("metformin")))
     return simulated_cohort(events, vocabulary, tmp_path_factory.mktemp("ward"), 120)
@@ -232,6 +243,9 @@ def start_medplum():
 @pytest.fixture(scope="session")
 def medplum(start_medplum, ward):
     """The base of a server that we did not write, with the ward on it."""
+    from cem.folders.cohort import open_cohort
+    from cem.server.load import load_cohort, open_server
+
     with start_medplum() as base:
         load_cohort(open_cohort(ward), open_server(base), Progress(shown=False))
         yield base

@@ -4,9 +4,11 @@ import json
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 from builders import read_charts
+from pydantic import BaseModel
 from references import random_network
 
 from cem.model.folder import Config, Model
@@ -57,7 +59,13 @@ def entries(folder):
 
 @pytest.mark.slow
 def test_every_shape_of_every_type_passes_an_independent_r4_validator(entries):
-    from fhircraft.fhir.resources.datatypes.R4 import core  # takes longer than all other imports together
+    def only_r4(model, **options):
+        """The import takes longer than all others together, and most of that for R4B and R5."""
+        return rebuild(model, _parent_namespace_depth=3, **options) if ".R4." in model.__module__ else None
+
+    rebuild = BaseModel.model_rebuild.__func__
+    with mock.patch.object(BaseModel, "model_rebuild", classmethod(only_r4)):
+        from fhircraft.fhir.resources.datatypes.R4 import core
 
     shapes = {(e["resource"]["resourceType"], *(p for p, _ in leaves(e["resource"]))): e["resource"] for e in entries}
     assert {shape[0] for shape in shapes} == CLINICAL | {"Patient", "Encounter", "Practitioner", "Organization"}

@@ -3,6 +3,7 @@
 As a script, this is the command `cem` with those sources replaced.
 """
 
+import functools
 import os
 import random
 import runpy
@@ -13,11 +14,16 @@ from unittest import mock
 
 import numpy as np
 import torch
+from opacus.accountants.analysis import rdp
+from scipy.special import cython_special
 
 from tokenizer.privacy import set_union
 
 PRESENT = datetime(2025, 6, 18, 14, 30, tzinfo=UTC)  # what `--now` defaults to
 _default_rng, _item_weights = np.random.default_rng, set_union.item_weights
+# At the sampling rates of tiny extracts this pure function takes most of a run, and is often asked the same again.
+rdp._compute_rdp = functools.cache(rdp._compute_rdp)
+rdp.special = cython_special  # the same functions to the last bit, without the cost of a call on an array
 
 
 @contextmanager
