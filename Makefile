@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PINNED := --quiet --disable-pip-version-check --constraint constraints.txt
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Only what is imported gets compiled, and is kept for the next worker or process.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -28,7 +28,7 @@ quick: install
 	$(PYTEST) -m 'not slow'
 
 test: install
-	$(PYTEST) --no-loadscope-reorder --durations 25
+	$(PYTEST) --durations 25
 
 lint: install
 	$(BIN)/ruff check .
