@@ -90,15 +90,22 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path not in slow_files)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_fixture_setup(fixturedef, request):
-    """A shared fixture is the same whichever test asks for it first."""
-    from seeding import seeded
+class SeededFixtures:
+    """A plugin of its own, since pytest does not call this file's hooks for the fixtures of a session."""
 
-    if fixturedef.scope == "function":
-        return (yield)
-    with seeded(f"{request.node.nodeid} {fixturedef.argname} {request.param_index}"):
-        return (yield)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef, request):
+        """A shared fixture is the same whichever test asks for it first."""
+        from seeding import seeded
+
+        if fixturedef.scope == "function":
+            return (yield)
+        with seeded(f"{request.node.nodeid} {fixturedef.argname} {request.param_index}"):
+            return (yield)
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(SeededFixtures())
 
 
 @pytest.fixture(autouse=True)
