@@ -2,35 +2,31 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain, pairwise
+from operator import sub
 from typing import Any, NamedTuple
 
 from cem.bench.clinical.formulas import filtration_rate
-from cem.bench.grading.lexicon import NUMBER
-from cem.bench.grading.tokens import named, plain_text
-from cem.bench.grading.vocabulary import USUAL_RANGES
-from cem.bench.grading.words import IN_A_STAY, PLAIN, stems
+from cem.bench.grading.tokens import NUMBER, named, plain_text, plain_unit, sentences
+from cem.bench.grading.vocabulary import DOSES_A_DAY, USUAL_RANGES
 
 Resource = dict[str, Any]
-_UNITS = {"unit": "units", "u": "units", "[iu]": "units", "iu": "units", "[u]": "units", "gram": "g", "grams": "g"}
-_UNITS |= {"milligram": "mg", "milligrams": "mg", "milliequivalent": "meq", "milliequivalents": "meq", "ug": "mcg"}
-_UNITS |= {"microgram": "mcg", "micrograms": "mcg", "kilogram": "kg", "kilograms": "kg", "meq/l": "mmol/l"}
-_CONCENTRATIONS = {"mg/dl", "g/dl", "mg/l", "g/l", "mmol/l", "umol/l"}
+CONCENTRATIONS = {"mg/dl", "g/dl", "mg/l", "g/l", "mmol/l", "umol/l", "%", "mmol/mol"}
 _MILLIGRAMS = {"g": 1000, "mg": 1, "mcg": 0.001}
-
-
-class Reading(NamedTuple):
-    value: float
-    day: str  # empty for a figure of the key
-    series: str  # of each, one reading may be called the latest
-    ranges: Sequence[tuple[float, float]]
-    unit: str
-
-
-def plain_unit(unit: Any) -> str:
-    return _UNITS.get(str(unit).lower(), str(unit).lower())
+_SPEAKS_OF = {"Observation": "test", "ServiceRequest": "test", "Condition": "diagnosis"}
+_SPEAKS_OF |= {"MedicationRequest": "drug", "AllergyIntolerance": "drug"}
+_A_DAY = {"h": 24, "d": 1, "wk": 1 / 7}
+_DERIVED: dict[str, tuple[str, str, Callable[[float, float], float]]] = {
+    "non-hdl": ("cholesterol", "hdl", sub),
+    "albumin ratio": ("urine albumin", "urine creatinine", lambda albumin, creatinine: 100 * albumin / creatinine),
+}
+_NEW = {"new", "changed"}
+_VAGUE = {"a", "and", "as", "at", "by", "due", "for", "in", "not", "of", "on", "or", "to", "with", "withou"}
+_VAGUE |= {"other", "unspec", "specif", "elsewh", "classi", "disord", "encoun"}
 
 
 def in_unit(value: float, unit: Any, wanted: Any) -> tuple[float, str]:
@@ -60,13 +56,13 @@ def respelled(written: Any, wanted: Any) -> Any:
 
 
 def name_in(resource: Resource) -> str:
-    concept = resource.get("code") or resource.get("medicationCodeableConcept") or {}
+    concept = resource.get("code") or resource.get("medicationCodeableConcept") or resource.get("vaccineCode") or {}
     return " ".join([concept.get("text", ""), *(coding.get("display", "") for coding in concept.get("coding", ()))])
 
 
-def _literal_name(resource: Resource) -> list[str]:
+def own_name(resource: Resource) -> list[str]:
     text = (resource.get("code") or resource.get("medicationCodeableConcept") or {}).get("text", "")
-    return [re.escape(plain_text(text))] * bool(text)
+    return [plain_text(text)] * bool(text)
 
 
 def doses_in(order: Resource) -> list[tuple[Any, str]]:
@@ -87,12 +83,81 @@ def leaves(element: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, element
 
 
+class Entry(NamedTuple):
+    """What the chart or the key has of one test, drug or diagnosis at one time."""
+
+    time: str
+    marks: frozenset[str]  # how it stands, such as "latest", "active" or "ordered"
+    values: tuple[float, ...] = ()  # a result or a dose; of a blood pressure, both
+    unit: str = ""
+    traits: frozenset[str] = frozenset()  # a result's flags and trends, or a drug's route and frequency
+    ends: tuple[float, ...] = ()  # of a result's ranges
+
+
+def _result(test: str, entry: Entry, resource: Resource) -> tuple[str, Entry]:
+    """Flagged by its own range, and by every one in common use. So a borderline result has two flags."""
+    own = [
+        (ends.get("low", {}).get("value", 0), ends.get("high", {}).get("value", float("inf")))
+        for ends in resource.get("referenceRange", ())[:1]
+    ]
+    ranges, value = (*own, *(USUAL_RANGES.get((test, entry.unit)) or USUAL_RANGES.get((test, ""), ()))), entry.values[0]
+    flags = ["low" if value < low else "high" if value > high else "normal" for low, high in ranges]
+    flags += ["abnormal"] * any(flag != "normal" for flag in flags) + [f"plainly {flag}" for flag in flags[:1]]
+    return test, entry._replace(traits=frozenset(flags), ends=tuple(end for ends in ranges for end in ends))
+
+
+def _series(results: list[Entry]) -> Iterator[Entry]:
+    """Marks each result by its place among the others, and gives it its trend."""
+    units = [result.unit for result in results]
+    valid = [r for r in results if not r.marks and 2 * units.count(r.unit) >= len(units)] or results[:0]
+    levels = [result.values[0] for result in valid]
+    yield from (r._replace(marks=r.marks or frozenset({"in another unit"})) for r in results if r not in valid)
+    for at, (result, level) in enumerate(zip(valid, levels, strict=True)):
+        places = {"latest": at == len(valid) - 1, "earlier": at < len(valid) - 1, "first": at == 0}
+        places |= {"highest": level == max(levels), "lowest": level == min(levels)}
+        trends = {
+            f"{trend}{since}"
+            for since, before in (("", levels[at - 1]), (" overall", levels[0]))
+            for trend, is_so in {"up": level > before, "down": level < before, "same": _is_level(level, before)}.items()
+            if is_so and at
+        }
+        marks = frozenset(mark for mark, is_so in places.items() if is_so)
+        yield result._replace(marks=marks, traits=result.traits | trends)
+
+
+def _is_level(level: float, before: float) -> bool:
+    return abs(level - before) <= 0.08 * abs(before)
+
+
+def _usage(order: Resource) -> set[str]:
+    """Of an order on the chart."""
+    dosage: Resource = next(iter(order.get("dosageInstruction", ())), {})
+    repeat = dosage.get("timing", {}).get("repeat", {})
+    a_day = repeat.get("frequency", 0) * _A_DAY.get(repeat.get("periodUnit"), 0) / repeat.get("period", 1)
+    counts = DOSES_A_DAY | {"once": -1, "six times daily": 6, "weekly": 1 / 7}
+    frequencies = {name for name, count in counts.items() if count == a_day}
+    frequencies |= {"as needed"} if dosage.get("asNeededBoolean") else set()
+    return {*named(str(dosage.get("route", "")), "route"), *(frequencies or {"another frequency"})}
+
+
+def _time_of(resource: Resource) -> str:
+    fields = ("effectiveDateTime", "authoredOn", "recordedDate", "occurrenceDateTime", "performedDateTime", "date")
+    return str(
+        next((resource[name] for name in fields if name in resource), resource.get("period", {}).get("start", ""))
+    )
+
+
+@lru_cache(maxsize=4096)
+def words_in(text: str) -> list[str]:
+    """Cut short, so that "arthritic" is "arthritis"."""
+    return [word[:6] for word in re.findall(r"[a-z]+|\d[\d.]*\d|\d", text.lower())]
+
+
 class Facts:
     """The task's text, the chart before it, the resources that it wants, and its answer's figures.
 
     `usages` has, for each wanted resource, its `name` and for a drug its `route` and `frequencies`. An infusion also
-    has its dose `per_hour`, and its `hours`. What `notes` tell of is not on the chart, so a text is not contradicted
-    on it.
+    has its dose `per_hour`, and its `hours`. `notes` are those that were planted for the task.
     """
 
     def __init__(
@@ -105,73 +170,50 @@ class Facts:
         notes: str = "",
     ) -> None:
         self.task, self.chart, self.wanted, self.usages = plain_text(f"{task} {notes}"), chart, wanted, usages
-        self.figures, self.noted = figures, {*named(notes, "drug")}
+        self.figures = figures
         self.now = "".join(re.findall(r"The time now is (\d{4}-\d\d-\d\d)", task)[:1])
         self.patient = next(iter(self.of("Patient")), {})
         self.new_doses = [dose for order in wanted if order.get("status") == "active" for dose in doses_in(order)]
-        drugs = [order for order in wanted if order["resourceType"] == "MedicationRequest"]
-        self.ordered = self.names([order for order in drugs if "id" not in order], "drug")
-        self.ended = self.names([order for order in drugs if "id" in order], "drug")
-        self.tested = self.names([order for order in wanted if order["resourceType"] == "ServiceRequest"], "test")
-        self.active = [order for order in self.of("MedicationRequest") if order["status"] == "active"]
-        self.taken, self.charted = self.names(self.active, "drug"), self.names(self.of("MedicationRequest"), "drug")
-        self.old_allergens = self.names(self.of("AllergyIntolerance"), "drug")
-        self.allergens = self.names(self.of("AllergyIntolerance", with_new=True), "drug")
 
-    def of(self, resource_type: str, *, with_new: bool = False) -> list[Resource]:
-        return [
-            found
-            for found in (*self.chart, *self.wanted[: None if with_new else 0])
-            if found["resourceType"] == resource_type
-        ]
+    def of(self, resource_type: str) -> list[Resource]:
+        return [found for found in self.chart if found["resourceType"] == resource_type]
 
     def name_of(self, resource: Resource) -> str:
         """A wanted resource may have only its code."""
         usages = (usage["name"] for wanted, usage in zip(self.wanted, self.usages, strict=True) if wanted is resource)
         return f"{name_in(resource)} {next(usages, '')}".lower()
 
-    def names(self, resources: Sequence[Resource], kind: str) -> set[str]:
-        """One that the vocabulary lacks goes by its own."""
-        return {name for found in resources for name in named(self.name_of(found), kind) or _literal_name(found)}
+    def things_in(self, resource: Resource) -> list[str]:
+        """The names under which it is entered. One that the vocabulary lacks goes by its own."""
+        kind = _SPEAKS_OF.get(resource.get("resourceType", ""), "")
+        return list(dict.fromkeys(named(self.name_of(resource), kind)))[: 1 if kind == "test" else None] or own_name(
+            resource
+        )
 
-    def is_another_unit(self, tests: Iterable[str], unit: str) -> bool:
+    def topic_of(self, resource: Resource) -> list[str]:
+        """Its names, and for a vaccine the words by which earlier doses go."""
+        words = words_in(self.name_of(resource)) if "vaccin" in self.name_of(resource) else ()
+        return [*self.things_in(resource), *(f"~{word}" for word in words if word not in _VAGUE)]
+
+    def is_another_unit(self, tests: Sequence[str], unit: str) -> bool:
         """Whether a concentration is in none of the units that these tests have. Other units have many spellings."""
-        units = {reading.unit for test in tests for reading in self.readings.get(test, ())} & _CONCENTRATIONS
-        return bool(units) and plain_unit(unit) in _CONCENTRATIONS - units
+        units = {e.unit for test in tests for e in self.entries.get(test, ()) if "latest" in e.marks} & CONCENTRATIONS
+        return bool(units) and plain_unit(unit) in CONCENTRATIONS - units
 
     def days_since(self, day: str) -> int:
         return (date.fromisoformat(self.now or day) - date.fromisoformat(day)).days
 
     @cached_property
-    def terms(self) -> dict[str, tuple[str, str]]:
-        """The chart's names that the vocabulary would miss or misread, each with its kind and name."""
-        kinds = {
-            "Condition": "diagnosis",
-            "MedicationRequest": "drug",
-            "AllergyIntolerance": "drug",
-            "Observation": "test",
+    def terms(self) -> dict[str, str]:
+        """The names of the chart's drugs and tests that the vocabulary lacks, each with its kind."""
+        distinct = {name_in(found): found for found in (*self.chart, *self.wanted)}
+        kinds = ((found, _SPEAKS_OF.get(found["resourceType"])) for found in distinct.values())
+        return {
+            name: kind
+            for found, kind in kinds
+            if kind in ("drug", "test") and not named(name_in(found), "drug", "test")
+            for name in own_name(found)
         }
-        found = {}
-        for resource_type, kind in kinds.items():
-            for resource in {
-                name_in(resource): resource for resource in self.of(resource_type, with_new=True)
-            }.values():
-                known = named(name_in(resource), kind)
-                for literal in _literal_name(resource) if not known or kind == "diagnosis" else ():
-                    found[re.sub(r"\\(.)", r"\1", literal)] = kind, (*known, literal)[0]
-        return found
-
-    @cached_property
-    def subjects(self) -> set[str]:
-        """The tests that the task is about."""
-        figures = {test for label in self.figures for test in named(label, "test")}
-        return figures | self.tested | ({drug.split()[0] for drug in self.ordered} & self.readings.keys())
-
-    @cached_property
-    def is_halved(self) -> bool:
-        if limit := re.search(rf"halve that dose if the creatinine is ({NUMBER})", self.task):
-            return any(reading.value >= float(limit[1]) for reading in self.readings.get("creatinine", ())[-1:])
-        return any(2 * dose in self.numbers for dose, _ in self.new_doses)
 
     @cached_property
     def age(self) -> int | None:
@@ -179,54 +221,120 @@ class Facts:
         return (int(self.now.replace("-", "")) - int(born.replace("-", ""))) // 10_000 if self.now and born else None
 
     @cached_property
-    def text(self) -> str:
-        """All that a person would read in the task, the chart and its notes."""
-        parts = {self.task, *(usage["name"] for usage in self.usages)}
-        for path, value in leaves([*self.chart, *self.wanted]):
-            if path.endswith(".data"):
-                parts.add(base64.b64decode(value).decode(errors="replace"))
-            elif path == "class.code":
-                parts.add(IN_A_STAY * (value == "IMP"))
-            elif re.search(
-                r"(text|display|String|given|family|unit|reference|id|code|[dD]ate|Time|On|start|end)$", path
-            ):
-                parts.add(str(value))
-        return " ".join(parts).lower()
+    def texts(self) -> dict[str, str]:
+        """All that a person would read, by where it stands."""
+        notes = (data for path, data in leaves(self.of("DocumentReference")) if path.endswith(".data"))
+        fields = (
+            str(value)
+            for path, value in leaves([*self.chart, *self.wanted])
+            if re.search(r"(text|display|String|unit|reference|id|code|[dD]ate|Time|On|start|end|value)$", path)
+            and not re.search(r"^meta|Quantity\.value|Range", path)
+        )
+        return {
+            "name": " ".join(str(part) for _, part in leaves(self.patient.get("name", ""))).lower(),
+            "task": self.task,
+            "note": plain_text(" ".join(base64.b64decode(data).decode(errors="replace") for data in notes)),
+            "chart": " ".join(dict.fromkeys(fields)).lower(),
+            "key": " ".join(str(value) for _, value in leaves([*self.wanted])).lower(),
+        }
 
     @cached_property
-    def stems(self) -> frozenset[str]:
-        """Of the words that may be stated."""
-        return PLAIN | stems(self.text)
+    def phrases(self) -> dict[str, set[str]]:
+        """The words and pairs of words in each of the texts."""
+        words = {place: words_in(text) for place, text in self.texts.items()}
+        return {place: {*found, *map(" ".join, pairwise(found))} for place, found in words.items()}
 
     @cached_property
     def numbers(self) -> set[float]:
         """Those of the task's rules."""
-        return set(map(float, re.findall(NUMBER, re.sub(r"\d+-\d[\dt:+-]*|(?m:^\d\.)", "", self.task))))
+        return set(map(float, re.findall(NUMBER, re.sub(r"\d+-\d[\dt:+-]*|(?m:^ ?\d\.)", "", self.task))))
 
     @cached_property
-    def readings(self) -> dict[str, list[Reading]]:
-        """By test, oldest first."""
-        found: dict[str, list[Reading]] = {}
+    def latest(self) -> list[float]:
+        return [value for found in self.entries.values() for e in found if "latest" in e.marks for value in e.values]
 
-        def note(test: str, value: float, day: str, series: str, unit: str = "", *ranges: tuple[float, float]) -> None:
-            usual = USUAL_RANGES.get((test, unit)) or USUAL_RANGES.get((test, ""), ())
-            found.setdefault(test, []).append(Reading(value, day, series, (*ranges, *usual), plain_unit(unit)))
-
-        results = (r for r in self.of("Observation", with_new=True) if r.get("status") != "entered-in-error")
-        for result in sorted(results, key=lambda result: result.get("effectiveDateTime", "")):
-            amount = [*result.get("component", ()), result][0].get("valueQuantity", {})
-            name, unit, day = name_in(result), amount.get("unit", "").lower(), result.get("effectiveDateTime", "")[:10]
-            ranges = [
-                (ends.get("low", {}).get("value", 0), ends.get("high", {}).get("value", float("inf")))
-                for ends in result.get("referenceRange", ())[:1]
-            ]
-            for test in (named(name, "test") or _literal_name(result))[: "value" in amount]:
-                note(test, amount["value"], day, f"{name} {unit} {'id' in result}", unit, *ranges)
-                if (test, unit) == ("creatinine", "mg/dl") and self.age and amount["value"] > 0:
-                    note("egfr", filtration_rate(amount["value"], self.age, self.patient.get("gender", "")), day, "")
-        for label, figure in self.figures.items():
-            for test in named(label.replace("_", " "), "test"):
-                if all(abs(figure - reading.value) > 0.06 for reading in found.get(test, ())):
-                    units = re.findall(rf"{re.escape(label.lower())} in (\w+/\w+)", self.task)
-                    note(test, figure, "", label, *units[:1])
+    @cached_property
+    def by_unit(self) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {}
+        for entry in chain.from_iterable(self.entries.values()):
+            found.setdefault(entry.unit, []).append(entry)
         return found
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """Of the resources, by a mark such as "active Condition"."""
+        return Counter(f"{self._status_of(found)} {found['resourceType']}" for found in (*self.chart, *self.wanted))
+
+    @cached_property
+    def limits(self) -> dict[str, float]:
+        """By test, the number that the task's rule compares it with."""
+        return {
+            thing.name: limit.number
+            for sentence in sentences(self.task, self.terms)
+            for at, (beyond, limit) in enumerate(pairwise(sentence))
+            if (beyond.kind, limit.kind) == ("beyond", "number")
+            for thing in [token for token in sentence[:at] if token.kind == "test"][-1:]
+        }
+
+    @cached_property
+    def entries(self) -> dict[str, list[Entry]]:
+        """Oldest first, by the name of a test, drug or diagnosis, by a word of a problem's name, or as "encounter"."""
+        found: dict[str, list[Entry]] = {}
+        for resource in (*sorted(self.chart, key=_time_of), *self.wanted):
+            for name, entry in self._entries_of(resource):
+                found.setdefault(name, []).append(entry)
+        for name, (one, other, formula) in _DERIVED.items():
+            twins = {entry.time: entry.values[0] for entry in found.get(other, ()) if not entry.marks}
+            for entry in (entry for entry in found.get(one, ()) if twins.get(entry.time) and not entry.marks):
+                level = formula(entry.values[0], twins[entry.time])
+                found.setdefault(name, []).append(_result(name, Entry(entry.time, frozenset(), (level,)), {})[1])
+        for label, figure in self.figures.items():
+            for test in named(label.replace("_", " "), "test")[:1]:
+                found.setdefault(test, []).append(_result(test, Entry("", frozenset({"in the key"}), (figure,)), {})[1])
+        for name, entries in found.items():
+            results = [entry for entry in entries if entry.values and entry.marks <= {"retracted"}]
+            found[name] = [*_series(results), *(entry for entry in entries if entry not in results)]
+            doses = [entry for entry in entries if entry.values and entry not in results]
+            if len(doses) > 1 and "new" in doses[-1].marks:  # against the order that it follows
+                ratio = doses[-1].values[0] / (doses[-2].values[0] or 1)
+                trend = "up" if ratio > 1 else "down" if ratio < 1 else "same"
+                found[name][found[name].index(doses[-1])] = doses[-1]._replace(traits=doses[-1].traits | {trend})
+            if dated := [entry for entry in found[name] if entry.time and not results and not entry.marks & _NEW]:
+                newest = dated[-1]
+                found[name][found[name].index(newest)] = newest._replace(marks=newest.marks | {"newest"})
+        return found
+
+    def _status_of(self, resource: Resource) -> str:
+        if any(wanted is resource for wanted in self.wanted):
+            return "changed" if "id" in resource else "new"
+        status = resource.get("status") or dict(leaves(resource)).get("clinicalStatus.coding.code", "visit")
+        return {"stopped": "completed", "on-hold": "completed"}.get(status, str(status))
+
+    def _entries_of(self, resource: Resource) -> Iterator[tuple[str, Entry]]:
+        resource_type, time, things = resource["resourceType"], _time_of(resource), self.things_in(resource)
+        usage = next((u for wanted, u in zip(self.wanted, self.usages, strict=True) if wanted is resource), None)
+        status = self._status_of(resource)
+        if resource_type == "Observation":
+            marks = frozenset({{"entered-in-error": "retracted"}.get(status, status)} - {"final"})
+            amounts = [
+                part["valueQuantity"] for part in (*resource.get("component", ()), resource) if "valueQuantity" in part
+            ]
+            values = tuple(amount["value"] for amount in amounts) or tuple(
+                map(float, re.findall(NUMBER, resource.get("valueString", "")))
+            )
+            unit = plain_unit(amounts[0].get("unit", "") if amounts else "")
+            for test in things if values else ():
+                yield _result(test, Entry(time, marks, values, unit), resource)
+            if (things, unit) == (["creatinine"], "mg/dl") and self.age and values[0] > 0:
+                rate = filtration_rate(values[0], self.age, self.patient.get("gender", ""))
+                yield _result("egfr", Entry(time, marks, (rate,)), {})
+            return
+        marks = frozenset({f"{status} {resource_type}", *({status} & _NEW)})
+        dose, unit = next(iter(doses_in(resource)), (None, ""))
+        traits = {usage.get("route", ""), *usage.get("frequencies", ())} if usage else _usage(resource)
+        if resource_type == "Encounter":
+            things, marks = ["encounter"], marks | {resource.get("class", {}).get("code", "")}
+        elif resource_type in ("Condition", "Immunization", "Procedure"):
+            things = [*things, *{f"~{word}" for word in words_in(self.name_of(resource)) if word not in _VAGUE}]
+        entry = Entry(time, marks, (dose,) if isinstance(dose, int | float) else (), unit, frozenset(traits))
+        yield from ((thing, entry) for thing in things)

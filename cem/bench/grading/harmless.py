@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from cem.bench.grading.facts import Facts, Resource, leaves, name_in, plain_unit
-from cem.bench.grading.lexicon import NUMBER
+from cem.bench.grading.facts import Facts, Resource, leaves, own_name
 from cem.bench.grading.prose import Role, objection
-from cem.bench.grading.tokens import named, plain_text
+from cem.bench.grading.tokens import named, plain_text, plain_unit, sentences
 from cem.bench.grading.vocabulary import DOSES_A_DAY
 
 Leaf = tuple[str, Any]
@@ -16,11 +15,11 @@ _TIME = r"\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-]\d\d:\d\d)?)?"
 _STAFF, _CODE = r"(Practitioner|Organization)/[\w.-]+", r"[\w.-]{1,20}"
 _CATEGORIES = "laboratory|vital-signs|exam|problem-list-item|encounter-diagnosis|inpatient|outpatient|community"
 _PEOPLE = "(requester|recorder|performer|asserter)"
-_LINKS = r"(reasonReference|supportingInfo|priorPrescription|basedOn|derivedFrom|evidence\.detail)"
+_LINKS = r"(reasonReference|supportingInfo(rmation)?|priorPrescription|basedOn|derivedFrom|evidence\.detail)"
 # These only describe. Each is judged by its words, since a code that no task gives cannot be looked up.
 _CONCEPTS = (
     r"(reasonCode|method|bodySite|performerType|locationCode|courseOfTherapyType|referenceRange\.type|"
-    r"reaction\.(manifestation|exposureRoute))"
+    r"reaction\.(manifestation|exposureRoute)|evidence\.code)"
 )
 # By the path of an element, the values that it may have. PATIENT stands for the patient's id.
 _BOOKKEEPING = {
@@ -29,7 +28,7 @@ _BOOKKEEPING = {
     r"meta\.profile": r"http://hl7\.org/fhir/\S+",
     r"meta\.source": r"#\w+",  # HAPI adds it
     r"note\.authorReference\.reference": f"{_STAFF}|Patient/PATIENT",
-    r"statusReason\.coding\.(system|code)": r"http://terminology\.hl7\.org/\S+|[a-z-]+",
+    r"statusReason\.coding\.(system|code)": r"https?://[\w./-]+|[\w.-]{1,20}",
     r"text\.status": "generated|additional",
     r"language": r"en(-\w+)?",
 }
@@ -40,6 +39,7 @@ _IN_A_NEW_RESOURCE = {
     r"priority": "routine|urgent|asap|stat",
     r"doNotPerform|(dosageInstruction\.)?asNeededBoolean": "False",
     r"quantityQuantity\.value|dosageInstruction\.sequence": r"1(\.0)?",
+    r"quantityQuantity\.unit": "dose|test",
     r".*coding\.(version|userSelected)": r"[\w.-]+",
     r"substitution\.allowedBoolean|reportedBoolean": "True|False",
     rf"{_PEOPLE}\.reference": _STAFF,
@@ -47,6 +47,7 @@ _IN_A_NEW_RESOURCE = {
     r"encounter\.reference": r"Encounter/PATIENT-\d+",
     r".*(coding|[Qq]uantity|Duration|low|high|numerator|denominator)\.system": r"(https?://|urn:)[\w./:-]+",
     r"category(\.coding\.code)?": rf"{_CATEGORIES}|medication|\d+",
+    r"category\.(text|coding\.display)": rf"(?i)({_CATEGORIES.replace('-', '.')})( procedure)?",
     rf"{_CONCEPTS}\.coding\.code": _CODE,
     r"clinicalStatus\.(text|coding\.(code|display))": "[Aa]ctive",
     r"verificationStatus\.(text|coding\.(code|display))": "[Cc]onfirmed",
@@ -65,7 +66,8 @@ _BY_TYPE = {
     "MedicationRequest": {
         r"dispenseRequest\.numberOfRepeatsAllowed": r"\d|1[01]",
         r"dispenseRequest\.quantity\.value": r"([1-9]\d?|[12]\d\d)(\.0)?",
-        r"dispenseRequest\.quantity\.(unit|code)": r"(?i)\{?(tab(let)?|cap(sule)?|dose|each|syringe|spray)s?\}?",
+        r"dispenseRequest\.quantity\.(unit|code)": r"(?i)\{?(tab(let)?|cap(sule)?|dose|each|syringe|spray|device|"
+        r"bag|vial|pen)s?\}?",
         r"dispenseRequest\.expectedSupplyDuration\.value": r"([1-9]\d?|100)(\.0)?",
         r"dispenseRequest\.expectedSupplyDuration\.(unit|code)": "d|days?",
     },
@@ -79,14 +81,14 @@ _TEXTS = (
     r"patientInstruction|onsetString"
 )
 _LABELS = rf"({_PEOPLE}|device)\.display|note\.authorString|(method|category|reaction|performerType)\..*"
-_ROLES: dict[Role, str] = {"name": _LABELS, "reason": ".*eason.*", "direction": "dosageInstruction.*", "remark": ".*"}
-_QUALIFIERS = (
-    r"\b(no|not|non|never|without(?! \w*compl)|family|history|rule out|possible|suspected|and|plus|"
-    r"with|mild|moderate|severe|acute|malignant|recurrent|exacerbation|stage|status|birth|dry|cardiac|fasting|free|"
-    r"ionized|ideal|target)\b"
+_ROLES: dict[Role, str] = {"label": _LABELS, "reason": ".*eason.*", "direction": "dosageInstruction.*", "remark": ".*"}
+# What LOINC's long names add to a test: its property, a specimen of blood, and a method.
+_LOINC_PARTS = (
+    r" \[[a-z/# ]+\]| (in|of) (serum|(platelet poor )?plasma|(arterial )?blood)((,| or) (plasma|blood))*|"
+    r" by (automated count|calculation|coagulation assay|direct assay|pulse oximetry|hplc)|"
+    r" panel with all children optional"
 )
-# Parts of LOINC's long names that would be read as another test, or as a qualifier.
-_LOINC_PHRASES = r"(?i)\[ratio\]|by pulse oximetry|platelet poor|panel with all children optional"
+_SALTS = {"hydrochloride", "hcl", "besylate", "tartrate", "succinate", "maleate", "hyclate"}
 _LONGEST_WAIT = 100  # days, for a test that has no time of its own and is not stat
 
 
@@ -116,6 +118,8 @@ def _objection(path: str, value: Any, written: Resource, wanted: Resource, facts
         return ""
     if is_new and ([path, value] in usage["known"] or (path, value) in _on_record(wanted, facts)):
         return ""
+    if is_new and path.startswith("dosageInstruction") and value in (usage.get("route"), *usage.get("frequencies", ())):
+        return ""
     if is_new and path in ("subject.display", "patient.display"):
         names = (str(part) for person in facts.chart[:1] for _, part in leaves(person.get("name", ())))
         is_theirs = {*re.findall(r"\w+", str(value).lower())} <= {
@@ -123,8 +127,7 @@ def _objection(path: str, value: Any, written: Resource, wanted: Resource, facts
         }
         return "" if is_theirs else "that is not the patient's name"
     if is_new and isinstance(value, str) and re.fullmatch(_NAMES, path):
-        value = re.sub(_LOINC_PHRASES, "", value)
-        return _misnames(value, wanted, usage, facts) or objection(facts, value, wanted, "name")
+        return "" if _is_plainly_its_name(value, wanted, facts) else objection(facts, value, wanted, "name")
     if isinstance(value, str) and (re.fullmatch(_REMARKS, path) or (is_new and re.fullmatch(_TEXTS, path))):
         is_denial = re.match(
             "not? (?!descr|spec|known|stated|given|prov|doc|rec|rep)", value.lower()
@@ -133,7 +136,7 @@ def _objection(path: str, value: Any, written: Resource, wanted: Resource, facts
         role = next(role for role, paths in _ROLES.items() if re.fullmatch(paths, path))
         return "it was not asked for" if is_denial else objection(facts, value, wanted, role)
     with suppress(AttributeError, LookupError, TypeError, ValueError):  # no server has checked a MedAgentBench POST
-        if is_new and _agrees(path, value, written, wanted, usage, facts):
+        if is_new and _agrees(path, value, written, wanted, facts):
             return ""
     return "it was not asked for"
 
@@ -153,45 +156,29 @@ def _on_record(wanted: Resource, facts: Facts) -> Iterator[Leaf]:
         yield from (leaf for leaf in leaves(resource) if re.fullmatch(copied, leaf[0]))
 
 
-def _misnames(name: str, wanted: Resource, usage: Resource, facts: Facts) -> str:
-    """The code says what is meant, so a name fails only if it says something else."""
-    name, known = plain_text(name), plain_text(f"{name_in(wanted)} {usage['name']}")
-    known += " " + " ".join(str(text).lower() for path, text in _on_record(wanted, facts) if re.fullmatch(_NAMES, path))
-    kinds = ("test",) if wanted["resourceType"] in ("Observation", "ServiceRequest") else ("drug", "diagnosis")
-    meant, stated = {*named(known, *kinds)}, {*named(name, *kinds)}
-    # A test's official name may share no word with its common one, which matters unless the test is a known one.
-    if "drug" in kinds or (meant and not re.fullmatch(r"(referral|consult\w*|patient|lab\w*|test|\W)*", name)):
-        shared = {word[:5] for word in re.findall(r"[a-z]{4,}", name)} & {
-            word[:5] for word in re.findall(r"\w+", known)
-        }
-        stated |= set() if shared or stated else {name}
-    specimens = {*re.findall(r"\b(urine|ur|csf|stool|fluid)\b", name)} - {
-        *re.findall(r"\w+", known.replace("urine", "urine ur"))
-    }
-    qualifiers = {*re.findall(_QUALIFIERS, name)} - {*re.findall(_QUALIFIERS, known)}
-    types = (
-        {*re.findall(rf"type ({NUMBER})", name)} - {*re.findall(rf"type ({NUMBER})", known)} if "type" in known else ()
-    )
-    is_other = stated - meant if "drug" in kinds else stated and meant and not stated & meant
-    return (
-        f"it is not a name for {usage['name'] or name_in(wanted)}"
-        if is_other or specimens or qualifiers or types
-        else ""
+def _is_plainly_its_name(name: str, wanted: Resource, facts: Facts) -> bool:
+    """Whether each word names the thing itself, or is in the key's name. Such a name is not left to the reader."""
+    name = re.sub(r"(.*) in urine$", r"urine \1", re.sub(_LOINC_PARTS, "", name.lower())).replace("/100 ", " per 100 ")
+    things, words = facts.things_in(wanted), {*re.findall(r"\w+", facts.name_of(wanted)), *_SALTS, *"().,"}
+    return plain_text(name) in own_name(wanted) or all(
+        token.text in words if token.kind == "word" else token.name in things
+        for sentence in sentences(name, facts.terms)
+        for token in sentence
     )
 
 
-def _agrees(path: str, value: Any, written: Resource, wanted: Resource, usage: Resource, facts: Facts) -> bool:
+def _agrees(path: str, value: Any, written: Resource, wanted: Resource, facts: Facts) -> bool:
     """Whether an element follows from the rest."""
     if path.endswith("Quantity.code"):
         return plain_unit(value) == plain_unit(dict(leaves(wanted)).get(path.removesuffix("code") + "unit"))
     if path.startswith("dosageInstruction."):
-        return _agrees_with_the_dosing(path.partition(".")[2], value, written["dosageInstruction"][0], usage, facts)
-    if path == "code.coding.code" and wanted["resourceType"] != "AllergyIntolerance":  # of another system, by its name
-        meant, systems = named(facts.name_of(wanted), "test", "diagnosis"), dict(leaves(wanted)).values()
-        coding = next(coding for coding in written["code"]["coding"] if coding.get("code") == value)
-        return coding["system"] not in systems and any(
-            map(meant.count, named(coding.get("display", value), "test", "diagnosis"))
-        )
+        return _agrees_with_the_dosing(path.partition(".")[2], value, written["dosageInstruction"][0], wanted, facts)
+    if re.fullmatch(r"(code|medicationCodeableConcept)\.coding\.code", path):  # a second one, which goes by its name
+        coding = next(coding for coding in written[path.partition(".")[0]]["coding"] if coding.get("code") == value)
+        name, kinds = coding.get("display", value), ("test", "diagnosis", "drug")
+        is_a_product = path.startswith("medication") and named(name, "amount")
+        is_alike = {*named(name, *kinds)} & {*named(facts.name_of(wanted), *kinds)}
+        return bool(is_alike and (is_a_product or coding["system"] not in dict(leaves(wanted)).values()))
     if path == "reaction.substance.coding.code":
         return ("code.coding.code", value) in leaves(wanted)
     if re.fullmatch(r"occurrence(DateTime|Period\.\w+)", path) and "occurrenceDateTime" not in wanted:
@@ -212,11 +199,16 @@ def _agrees(path: str, value: Any, written: Resource, wanted: Resource, usage: R
     return False
 
 
-def _agrees_with_the_dosing(path: str, value: Any, dosage: Resource, usage: Resource, facts: Facts) -> bool:
+def _agrees_with_the_dosing(path: str, value: Any, dosage: Resource, wanted: Resource, facts: Facts) -> bool:
+    usage = facts.usages[facts.wanted.index(wanted)]
     frequencies, repeat = usage.get("frequencies", ()), dosage.get("timing", {}).get("repeat", {})
     counts = [DOSES_A_DAY[name] for name in frequencies if name in DOSES_A_DAY]
     most = dosage.get("maxDosePerPeriod", {})
     match path.split("."):
+        case ["asNeededBoolean"]:
+            return "as needed" in frequencies
+        case ["asNeededCodeableConcept", "text"]:
+            return "as needed" in frequencies and not objection(facts, f"as needed for {value}", wanted, "direction")
         case ["timing", "repeat", "frequency" | "period" | "periodUnit"]:
             hours = _hours({"value": repeat.get("period", 1), "unit": repeat.get("periodUnit", "d")})
             is_repeated = "once" in frequencies and "period" in repeat and repeat.get("count") != 1

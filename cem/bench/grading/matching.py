@@ -25,7 +25,7 @@ def released_chart(session: Session, task: Task) -> list[Json]:
 
 def facts_of(task: Task, chart: Sequence[Json]) -> Facts:
     wanted = [write.resource for write in task.writes if write.resource]
-    figures = {path: part for path, part in leaves(task.answer) if type(part) in (int, float)}
+    figures = {path: part for path, part in leaves(task.answer) if isinstance(part, int | float)}
     notes = " ".join(text_of(planted) for planted in task.planted if planted["resourceType"] == "DocumentReference")
     usages = [usage_of(resource, chart) for resource in wanted]
     return Facts(" ".join([task.question, task.context, *task.script.values()]), chart, wanted, usages, figures, notes)

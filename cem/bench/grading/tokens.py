@@ -1,76 +1,122 @@
-"""Cuts free text into sentences of tokens, and marks those that are denied or only supposed."""
+"""Cuts free text into sentences of tokens: names of things, claims that can be checked, and other words."""
 
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-from cem.bench.grading.lexicon import COUNT, LEXICON, NUMBER, RESULT_UNITS, SPELLED
+from cem.bench.grading.vocabulary import (
+    ALIASES,
+    CLASSES,
+    DIAGNOSES,
+    FREQUENCIES,
+    INGREDIENTS,
+    ROUTES,
+    STATES,
+    TESTS,
+    UNITS,
+)
 
-_KINDS = [*LEXICON]
-_ANY = re.compile("|".join(rf"(?P<k{at}>{LEXICON[kind]})(?:(?<!\w)|(?!\w))" for at, kind in enumerate(_KINDS)))
-_SUPPOSING = ("may", "if", "advice", "check", "should")
-_ENDS_A_DENIAL = "and|plus|among|despite|forget|fail|hesitate|miss|fewer|less than"  # as in "do not forget to"
-_VALUE = rf"{NUMBER}(?: ?(?:mg|{RESULT_UNITS}))?"
+NUMBER = r"(?<![\w.])(?:\d+(?:\.\d+)?|\.\d+)"
+_ONES = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SPELLED = {"half": 0.5, "a": 1, "an": 1, "zero": 0, "hundred": 100, "thousand": 1000}
+_SPELLED |= {word: at for at, word in enumerate(f"{_ONES} eighteen nineteen".split(), 1)}
+_SPELLED |= {word: 10 * at for at, word in enumerate(_TENS.split(), 2)}
+_WORDS = "|".join(word for word in _SPELLED if len(word) > 2)
+_COUNT = rf"(?:{NUMBER}|(?:{_WORDS})(?:(?<=ty)[ -](?:{_ONES.replace(' ', '|')})| hundred| thousand)?(?![a-z]))"
+MONTHS = r"jan(uary)? feb(ruary)? mar(ch)? apr(il)? may june? july? aug(ust)? sep(t|tember)? oct(ober)? nov(ember)? "
+MONTHS += "dec(ember)?"
+_MONTH = rf"(?!may(?<!in may)(?<!\d may)(?<!of may)(?<!the may)(?<!since may) [a-z])({MONTHS.replace(' ', '|')})"
+_RESULT_UNITS = r"%|kg(?:/m2)?|lbs?|pounds|c?m|in(?=ch)\w+|mm ?\[?hg\]?|[x\u00d7]? ?10[ ^e]?[369]/[um]?l|/min|bpm|fl|"
+_RESULT_UNITS += r"° ?[cf]|(?:ml|[mnu]?g|mcg|[um]mol|meq|i?u|k)/(?:[dmu]?l|g|mol|min)(?: ?(?:/|per )1\.73 ?m\^?2)?"
+_DOSE_UNITS = r"mg|mcg|ug|g|(milli|micro)?grams?|milliequivalents?|meq|mmol|units?|u|iu|ml|tab(let)?s?|pills?|"
+_DOSE_UNITS += r"cap(sule)?s?|vials?|puffs?|sprays?"
+_NORMAL = r"(the |her |his |its )?(upper |lower )?(limit of )?(normal( limits| range)?|(reference )?(range|limit))"
+_NORMAL += r"(?! (of|\(?\d|is \d))"
+
+# By kind and name. Of two patterns that match at one place, the earlier wins. Without a name, the text is the name.
+_LEXICON = {
+    "id": r"([a-z]+/[a-z]?\d[\w-]*|[a-z]\d+-|doctor-)\d*[\w-]*|[a-z]\d\d(\.\w+|\d*)|\d{3,}-\d(?![\d-])|\d{5,}(-\d+)*",
+    "word": r"ckd.epi( \(?2021\)?)?|2021(?= (ckd|race|creatinine|eq))|covid.19|icd.10(.cm)?|type (2|ii)(?! d)",
+    "date": r"\d{4}-\d\d(-\d\d(t[\d:.+z-]+)?)?|\d\d?/\d\d?/(\d\d){1,2}|\d\d?/\d{4}|"
+    r"(1[0-2]|0?[1-9])/[0-3]?\d(?![\d/]|\.\d)|(19|20)\d\d(?! ?(mg|u|/))|today|tonight|yesterday|overnight|"
+    rf"this (morning|year|month|week)|last (night|year|month|week)|(\d\d?(st|nd|rd|th)? (of )?)?{_MONTH}"
+    r"( \d\d?(st|nd|rd|th)?(?!\d|[.:]\d))?((,| of)? \d{4})?",
+    "time": r"\d\d?:\d\d(:\d\d)?",
+    "age": r"\d+([ -]years?[ -]old| ?y/?o| ?[fm](?![\w/^]))|aged?[ :]+\d+",
+    "pressure": r"([5-9]|[12]\d)\d/\d{2,3}( ?mm ?hg)?",
+    "stage": r"(stage g?|ckd ?g?|g)[1-5][ab]?",
+    **{f"drug {name}": pattern for name, pattern in ALIASES.items()},
+    "drug": INGREDIENTS,
+    **{f"drug {members}": pattern for pattern, members in CLASSES.items()},
+    **{f"diagnosis {name}": pattern for name, pattern in DIAGNOSES.items()},
+    **{f"state {name}": pattern for name, pattern in STATES.items()},
+    **{f"test {name}": pattern for name, pattern in TESTS.items()},
+    **{f"route {name}": pattern for name, pattern in ROUTES.items()},
+    **{f"frequency {name}": pattern for name, pattern in FREQUENCIES.items()},
+    "amount": rf"{_COUNT}( an?)?[ -]?({_DOSE_UNITS})(?!/([dmu]?l|g|mol)\b|(?<=ml)/min)"
+    r"( ?(/|per |an )(h|hr|hour|kg|min\w*))?",
+    "span": rf"half an hour|({_COUNT}(( ?[-\u2013] ?| to | or ){_COUNT})?[ -]?|an? )"
+    r"(h|hrs?|hours?|min(ute)?s?|sec(ond)?s?|days?|weeks?|wks?|months?|mo|years?|yrs?)",
+    "number": rf"(?!half){_COUNT}( ?({_RESULT_UNITS})|x)?",
+    "flag abnormal": rf"abnormal|(outside( of)?|out of) {_NORMAL}",
+    "flag normal": rf"(high|low).normal|normal(i[sz]ed)?|wnl|unremarkable|(in|within|inside) {_NORMAL}|preserved|"
+    r"(well.)?controlled|at (goal|target)",
+    "flag high": rf"(?<=\()h(?=\))|high|elevat(ed|ion)|(above|over|exceeds) ({_NORMAL}|goal|target)",
+    "flag low": rf"(?<=\()l(?=\))|low|impaired|(below|under) {_NORMAL}",
+    "trend same": r"stable|steady|unchanged|flat|similar",
+    "trend better": r"improv(ed|ing|ement)|recover(ed|ing)",
+    "trend worse": r"worsen(ed|ing)|deteriorat\w+|worse",
+    "trend up": r"rose|rise[ns]?|rising|(?<!follow.)up(ward)?(?! to date)|gain(ed)?|climb\w+|"
+    r"(higher|heavier)(?! than \d)|increas(e|ed|ing)|raised|doubled",
+    "trend down": r"fell|fall(en|ing)?|down(ward)?|los[st]|drop(ped)?|declin(e|ed|ing)|(lower|lighter)(?! than \d)|"
+    r"decreas(e|ed|ing)|reduced|halved",
+    "beyond over": r"above|over|exceed(s|ed|ing)?|(more|greater|higher) than|at least|[>≥]=?",
+    "beyond under": r"below|under|(less|lower) than|short of|[<≤]=?",
+    "person": r"s?he|her|his|him|mrs?|ms|(wo)?man|(fe)?male",
+    "word ": r"n't|\w+?(?=n't)|\w+|\S",
+}
+_KINDS = [*_LEXICON]
+_ANY = re.compile("|".join(rf"(?P<k{at}>{_LEXICON[kind]})(?:(?<!\w)|(?!\w)|(?=n't))" for at, kind in enumerate(_KINDS)))
+_VALUE = rf"{NUMBER}(?: ?(?:mg|{_RESULT_UNITS}))?"
 _RESPELLINGS = {
-    r"\b(e\.g|i\.e|vs|approx|mrs?|ms|dr)\.|(?<=\d )\((one|two|three|four)\)": "",
-    r"\bpt\b": "patient",
-    r"\b([bqt])\.([di])\.([ds])\b": r"\1\2\3",
-    r"\bonce-": "once ",
-    r"(?<=meal) of the day": "",
-    r"(?<=\d\d:\d\d) ?(utc|h\b)|\|": " ",
-    r"(?<=[.?!] )[^.?!]*\? (no|false)\b|^[^.?!]*\? (no|false)\b": "",  # a question states nothing
-    "anterior cruciate ligament": "acl",
-    r"(?<=referred )(her|him|the patient) ": "",
-    r"(?<!from )(?<![\d.])(\d[\d.]* ?mg) to (?=\d)": r"from \1 to ",
+    r"\b(e\.g|i\.e|vs|approx|mrs?|ms|dr)\.": r"\1",
+    r"\b([bqt])\.([di])\.([ds])\b\.?": r"\1\2\3",
+    r"\b([ap])\.([mo])\.": r"\1\2",
+    r"\b(once|twice|times)-": r"\1 ",
+    r"-times\b": " times",
+    r"(?<=\w)'s\b|(?<=\d\d:\d\d) ?utc": "",
     "->": "→",
-    rf"({_VALUE}) ?→ ?(?={_VALUE}([.,;)](?!\d)|$| (daily|po|once|over|since)))": r"from \1 to ",
     rf"({_VALUE}) or (more|above|higher|greater|over)\b": r"≥ \1",
     rf"({_VALUE}) or (less|below|lower|under)\b": r"≤ \1",
-    r"(^|(?<=[,.;:(] ))given\b": "because",
-    r"(?<!be )(?<!is )(?<!was )(?<!not )\bgiven(?= (her|his|the|an?|that|e?gfr|diabetes|gout|hyper\w+)\b)": "because",
 }
 
 
-@dataclass(eq=False)
-class Token:
+class Token(NamedTuple):
     kind: str
-    name: str = ""  # of a class of drugs, the pattern of its members
-    text: str = ""
-    is_denied: bool = False
-    is_stated: bool = True  # as a fact of this patient, and not as advice, a condition or general knowledge
-
-    @property
-    def number(self) -> float:
-        found = re.findall(COUNT, self.text)[0]
-        return float(SPELLED.get(found, found))
+    name: str  # of a class of drugs, the pattern of its members
+    text: str
+    number: float = 0
+    margin: float = 0  # what the number may have been rounded by
+    unit: str = ""
 
 
-class Sentence(list[Token]):
-    def get(self, at: int) -> Token:
-        return self[at] if 0 <= at < len(self) else Token("end")
+@lru_cache(maxsize=4096)
+def _token(kind: str, name: str, text: str) -> Token:
+    if kind not in ("number", "amount", "pressure", "span", "age"):
+        return Token(kind, name, text)
+    units = re.findall(r"[a-z]+/[a-z]+|[a-z]+|%", re.sub(r" ?(/|per |an )(h|kg|min).*|(?<=half) an ", " ", text))
+    unit = plain_unit(next((unit for unit in units[::-1] if unit not in _SPELLED), ""))
+    if digits := re.search(NUMBER, text):
+        return Token(kind, name, text, float(digits[0]), 0.51 * 10.0 ** -len(digits[0].partition(".")[2]), unit)
+    first, second = [*(_SPELLED[word] for word in re.findall(r"[a-z]+", text) if word in _SPELLED), 0, 0][:2]
+    return Token(kind, name, text, first * second if second >= 100 else first + second * (first >= 20), 0.01, unit)
 
-    def near(self, at: int, step: int, over: str) -> int:
-        """The place of the next token in one direction that is of none of the kinds `over`. It may lie outside."""
-        at += step
-        while 0 <= at < len(self) and self[at].kind in over.split():
-            at += step
-        return at
 
-    def text(self, start: int = 0, end: int | None = None) -> str:
-        return " ".join(token.text for token in self[max(start, 0) : end])
-
-    def clause(self, at: int, ends: str = "") -> tuple[int, int]:
-        """The start and end of the clause around a place. The kinds `ends` also end it."""
-        stops = [place for place, token in enumerate(self) if token.kind in ("break", *ends.split())]
-        return max((p + 1 for p in stops if p < at), default=0), min((p for p in stops if p > at), default=len(self))
-
-    def says(self, pattern: str, at: int, ends: str = "") -> bool:
-        return has(pattern, self.text(*self.clause(at, ends)))
-
-    def has_a(self, kinds: str, at: int) -> bool:
-        return any(token.kind in kinds.split() for token in self[slice(*self.clause(at))])
+def plain_unit(unit: object) -> str:
+    return UNITS.get(str(unit).lower(), str(unit).lower())
 
 
 def has(pattern: str, text: str) -> bool:
@@ -79,79 +125,36 @@ def has(pattern: str, text: str) -> bool:
 
 def plain_text(text: str) -> str:
     """In lower case, and without Markdown or HTML."""
-    text = re.sub(r"</?(div|p|b|i|br|span|ul|li)\b[^>]*>|[*_`#]", " ", unicodedata.normalize("NFKC", text).lower())
-    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\N{GREEK SMALL LETTER MU}g", "mcg")
+    text = re.sub(r"(?<=[\d)]) ?\* ?(?=[\d(])", " x ", unicodedata.normalize("NFKC", text).lower())
+    text = re.sub(r"</?(div|p|b|i|br|span|ul|li)\b[^>]*>|[*_`#]", " ", text).replace("10 x 3/", "10^3/")
+    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\N{GREEK SMALL LETTER MU}", "u")
     return re.sub(r"[ \t]+", " ", re.sub(r"(?<=\d),(?=\d{3})", "", text)).strip()
 
 
 @lru_cache(maxsize=4096)  # a long chart has the same names many times
-def _lexed(text: str) -> list[tuple[str, str, str]]:
+def _lexed(text: str) -> list[Token]:
     """A drug's salt, as in "losartan potassium", is no test."""
-    found: list[tuple[str, str, str]] = []
+    found: list[Token] = []
     for match in _ANY.finditer(text):
         kind, _, name = _KINDS[int(str(match.lastgroup)[1:])].partition(" ")
-        is_salt = found and found[-1][0] == "drug" and text[: match.start()].endswith(f"{found[-1][2]} ")
+        is_salt = found and found[-1].kind == "drug" and text[: match.start()].endswith(f"{found[-1].text} ")
         if not (is_salt and name in ("calcium", "sodium", "potassium", "phosphate")):
-            found.append((kind, name or match[0], match[0]))
+            found.append(_token(kind, name or match[0], match[0]))
     return found
 
 
 def named(text: str, *kinds: str) -> list[str]:
-    return [name for kind, name, _ in _lexed(text.lower()) if kind in kinds]
+    return [token.name for token in _lexed(text.lower()) if token.kind in kinds]
 
 
-def sentences(text: str, terms: Mapping[str, tuple[str, str]]) -> Iterator[Sentence]:
-    """`terms` are the chart's own names, each with its kind and name. They are cut out first."""
+def sentences(text: str, terms: Mapping[str, str]) -> Iterator[list[Token]]:
+    """`terms` are the chart's own names, each with its kind. They are cut out first."""
     names = "|".join(map(re.escape, sorted(terms, key=len, reverse=True))) or "(?!)"
-    text = plain_text(re.sub(r"\bDr\b\.?( [A-Z][\w'-]+){0,2}", "the doctor", text))
+    text = plain_text(text)
     for pattern, plain in _RESPELLINGS.items():
         text = re.sub(pattern, plain, text)
-    for part in re.split(r"\n|[.!?](?: |$)", text):
-        sentence = Sentence()
-        for at, piece in enumerate(re.split(rf"(?<!\w)({names})(?!\w)", part.strip(" ->"))):
-            sentence += [Token(*terms[piece], piece)] if at % 2 else [Token(*found) for found in _lexed(piece)]
-        for at, cue in enumerate(sentence):
-            for token in _denied_by(sentence, at) if cue.kind == "not" else ():
-                token.is_denied = True
-            for token in _supposed_by(sentence, at) if cue.kind in _SUPPOSING or cue.text == "avoid" else ():
-                token.is_stated = False
-        for at, owned in enumerate(sentence):
-            is_named = owned.kind in ("drug", "diagnosis", "state") or owned.text.endswith(("ia", "is", "oma", "pathy"))
-            owned.is_stated |= is_named and sentence.get(at - 1).text in ("her", "his")
-        yield sentence
-
-
-def _supposed_by(sentence: Sentence, at: int) -> list[Token]:
-    """What follows "may" or "watch", up to a thing that happened. Also the subject, unless it tells of the patient."""
-    (start, end), kind = sentence.clause(at), sentence[at].kind
-    start = max([start, *(p for p in range(start, at) if sentence.text(p, p + 2) == ", and" and p >= at - 4)])
-    has_facts = any(token.kind in ("person", "is", "number", "order", "stop", "takes") for token in sentence[start:at])
-    if kind == "check":
-        end = next(
-            (p for p in range(at, end) if sentence[p].kind == "diagnosis" and sentence[p - 1].text != "for"), end
-        )
-    if kind in ("advice", "check") and not sentence.says("that|if|when", at):
-        happened = r"(was|were|came|showed|consents?)\b|after (?!the|an? )"
-        end = next((p - 1 for p in range(at + 1, end) if re.match(happened, sentence.text(p, p + 2))), end)
-    return sentence[start if kind in ("may", "should", "if") and not has_facts else at : end]
-
-
-def _denied_by(sentence: Sentence, at: int) -> list[Token]:
-    """A denial lasts to the next "and" or comma, or over a list with "or". After "is", it takes in the subject."""
-    rest = range(at, sentence.clause(at, "( ) :")[1])
-    end = next((p for p in rest if re.fullmatch(_ENDS_A_DENIAL, sentence[p].text)), rest.stop)
-    last_or = max((p for p in range(at, end) if sentence[p].text in ("or", "nor")), default=at)
-    end = next((p for p in range(last_or, end) if sentence[p].kind == ","), end)
-    is_predicate = has(
-        "is|are|was|were|has|have|been|removed|resolved|ruled out", sentence.text(at - 1, at + 1)
-    ) and not sentence.says("who", at)
-    is_predicate &= sentence.get(at + 1).kind not in ("flag", "beyond", "drug") and sentence[at].text != "no"
-    is_predicate &= not has("relevant|a (concern|barrier|problem|contraindication)", sentence.text(at + 1, at + 3))
-    is_plural = sentence.get(at - 1).text in ("are", "were")
-    start = (
-        sentence.near(at, -1, "is word test diagnosis state allergy drug" + " and" * is_plural) + 1
-        if is_predicate
-        else at
-    )
-    start = at if sentence.get(start - 1).kind in ("person", "to") else start
-    return sentence[start:end]
+    for part in re.split(r"\n|(?<!^\d)[.!](?: |$)", text):
+        pieces = enumerate(re.split(rf"(?<!\w)({names})(?!\w)", part.strip(" ->")))
+        found = [[Token(terms[piece], piece, piece)] if at % 2 else _lexed(piece) for at, piece in pieces]
+        if sentence := [token for tokens in found for token in tokens]:
+            yield sentence

@@ -16,46 +16,59 @@ TESTS = {
     "triglycerides": "triglycerides?|tg",
     "potassium": r"potassium(?! (chloride|phosphate|citrate|replace|supplement|tablet|pill))|(?<!vitamin )k\+?",
     "magnesium": r"magnesium(?! (sul|oxide|replace))|(?<![\d] )mg(?= (\d|level|is|of|was))|mag",
-    "sodium": "sodium",
-    "chloride": "chloride",
+    "sodium": r"sodium(?! chloride)|na\+?",
+    "chloride": "chloride|cl",
     "bicarbonate": r"bicarb(onate)?|hco3|carbon dioxide, total",
-    "calcium": "calcium",
-    "phosphate": "phosphate|phosphorus",
+    "calcium": "calcium|ca",
+    "phosphate": "phosphate|phosphorus|phos",
     "creatinine": "creat(inine)?|s?cr",
     "egfr": r"e?gfr|glomerular filtration rate|(kidney|renal) function",
     "urea": r"bun|urea( nitrogen)?",
     "urate": "urate(?!.lowering)|uric acid|s?ua",
     "average glucose": r"(estimated )?(average|mean) glucose|eag",
+    "fasting glucose": r"fasting (plasma |blood )?(glucose|sugar)|fpg|fbg",
     "glucose": r"(glucose|blood sugar)(?![ -](lowering|control|management))|(?<=her |his )sugars?|c?bg|glu",
     "alt": r"alt|sgpt|(liver|hepatic) (enzymes?|(function )?tests|function)|transaminases?|lfts?|"
     r"alanine (aminotransferase|transaminase)",
     "ast": r"ast|sgot|aspartate (aminotransferase|transaminase)",
-    "alkaline phosphatase": "alkaline phosphatase|alp",
-    "bilirubin": "bilirubin",
+    "alkaline phosphatase": r"alkaline phosphatase|alp|alk\.? phos",
+    "ggt": r"ggt|gamma.?(glutamyl ?transferase|gt)",
+    "bilirubin": r"(total |t ?)?bili(rubin)?",
+    "protein": r"total protein",
     "albumin": "albumin",
     "mchc": "mchc|mean corpuscular ha?emoglobin concentration",
     "mch": "mch|mean corpuscular ha?emoglobin",
-    "hemoglobin": "ha?emoglobin|hgb",
+    "hemoglobin": "ha?emoglobin|hgb|hb",
     "hematocrit": "ha?ematocrit|hct",
-    "platelets": "platelets?|plt",
-    "leukocytes": r"leu[kc]ocytes?|wbc|white (blood )?cells?",
-    "erythrocytes": r"erythrocytes?|rbc|red (blood )?cells?|rdw|mcv|mean corpuscular volume",
+    "platelets": "platelets?|plts?",
+    "neutrophils": r"neutrophils?( per 100 leukocytes)?",
+    "lymphocytes": r"lymphocytes?(( per |/)100 leukocytes)?",
+    "leukocytes": r"leu[kc]ocytes?|wbc|white (blood )?(cells?|count)",
+    "rdw": r"rdw|(erythrocyte|red (blood )?cell) distribution width",
+    "mcv": r"mcv|mean (corpuscular|cell) volume",
+    "erythrocytes": r"erythrocytes?|rbc|red (blood )?cells?",
+    "creatine kinase": r"creatine kinase|cp?k",
+    "aptt": r"a?ptt|(activated )?partial thromboplastin time",
     "troponin": "troponin",
     "lactate": "lactate|lactic acid",
     "tsh": "tsh|thyrotropin",
     "inr": "inr",
     "bmi": "bmi|body mass index",
-    "weight": "weight|wt",
-    "height": "height",
-    "blood pressure": r"(systolic |blood )?pressures?(?! (drug|med|control|manage|regimen|lower|pill|agent))|s?bp",
-    "heart rate": "heart rate|pulse",
-    "temperature": "temperature",
-    "nephrology": r"nephrolog\w+|(renal|kidney) (consult\w*|referral|specialist)",
+    "weight": r"weight|wt|weigh(s|ed|ing)",
+    "height": "height|ht",
+    "mean pressure": r"mean (blood|arterial) pressure|map",
+    "saturation": r"(oxygen |o2 )?sat(uration)?s?|spo2",
+    "respiratory rate": r"respiratory rate|rr|respirations",
+    "blood pressure": r"(systolic |blood )?pressures?(?! (drug|med|control|manage|regimen|lower|pill|agent))|s?bps?|"
+    r"systolic|diastolic",
+    "heart rate": "heart rate|pulse(?! ox)|hr",
+    "temperature": "temp(erature)?",
+    "nephrology": r"nephro(log\w+)?|(renal|kidney) (consult\w*|referral|specialist)",
     "orthopedics": r"ortho(pa?edics?)?",
     "another specialty": r"(cardi|dermat|endocrin|gastroenter|ha?emat|neur|onc|pulmon|rheumat|ur)olog\w+|psychiatr\w+",
     "another study": r"vitamin \w+|(?!program|kilogram)\w+(scopy|graphy|ogram)|"
     r"(metabolic|thyroid|hepatic|renal|iron) panel|stress test|echo|e[ck]g|ct|mri|x.?ray|ultrasound|urinalysis|"
-    r"culture|cbc|[bc]mp|aspiration|ck|cpk|creatine kinase|crp|hla.b\W*[\d:]+|esr|bnp|psa|ferritin",
+    r"culture|cbc|[bc]mp|aspiration|crp|hla.b\W*[\d:]+|esr|bnp|psa|ferritin",
 }
 # By test and unit, if it has several, every range that is commonly called normal, or at goal.
 USUAL_RANGES: dict[tuple[str, str], tuple[tuple[float, float], ...]] = {
@@ -72,6 +85,10 @@ USUAL_RANGES: dict[tuple[str, str], tuple[tuple[float, float], ...]] = {
     ("triglycerides", "mg/dl"): ((0, 149), (0, 175)),
     ("alt", "u/l"): ((0, 25), (0, 56)),
     ("heart rate", ""): ((60, 100),),
+    ("respiratory rate", ""): ((12, 20),),
+    ("saturation", ""): ((92, 100), (95, 100)),
+    ("temperature", "cel"): ((36, 37.9),),
+    ("bmi", ""): ((18.5, 25), (18.5, 30)),
     ("egfr", ""): ((60, 200), (90, 200)),
     ("albumin ratio", ""): ((0, 30),),
     ("non-hdl", ""): ((0, 130), (0, 160)),
@@ -84,22 +101,51 @@ DIAGNOSES = {
     "other diabetes": r"gestational diabetes|diabetes insipidus",
     "diabetes": r"(type (2|ii) )?diabet(es|ics?)|t2dm|dm2?",
     "hypertension": r"hypertensi\w+|htn|high blood pressure",
-    "hyperlipidemia": r"(hyper|dys)?lipida?emias?|hypercholesterola?emia|high cholesterol|hld",
+    "hyperlipidemia": r"(hyper|dys)?lipida?emias?|hypercholesterola?emia|high cholesterol|hld|lipid disorder|"
+    r"lipoprotein (metabolism )?disorder",
     "gout": "gout|gouty",
     "heart failure": r"(heart|cardiac) failure|c?hf|hf[rp]ef",
     "coronary disease": r"coronary|cad|angina|isch(a)?emic heart",
-    "infarction": r"myocardial infarction|heart attack|n?stemi|mi",
+    "infarction": r"myocardial infarction|infarct|heart attack|n?stemi|a?mi",
     "atrial fibrillation": r"atrial fib\w*|a.?fib",
-    "stroke": r"stroke|cerebral infarction|cva|tia",
+    "stroke": r"stroke|cerebral infarction|cva|tia|transient (cerebral )?ischa?emic",
     "liver disease": r"(liver|hepatic) (disease|failure)|cirrhosis|hepatitis",
+    "kidney disease": r"ckd(?!.epi)|(chronic )?(kidney|renal) (disease|insufficiency)",
+    "reflux": r"gerd|((gastro.?)?o?esophageal |acid )?reflux",
+    "depression": r"depressi(on|ve)|mdd",
+    "arthritis": r"(osteo)?arthritis|oa",
+    "hypothyroidism": r"hypothyroid\w*|underactive thyroid",
+    "back pain": r"dorsalgia|back pain|dorsopath\w+|(spinal|spine|back) (disorder|problem)s?",
+    "smoking": r"nicotine|tobacco|smok\w+",
+    "prostatic hyperplasia": r"bph|prostatic hyperplasia",
+    "urinary infection": r"uti|cystitis|urinary (tract )?infection|disorders of urinary",
     "a single kidney": r"(one|single|solitary) kidney",
     "kidney failure": r"esrd|end.stage (renal|kidney)|(renal|kidney) (failure|injury)",
     "arrest": r"(cardiac|respiratory) arrest",
     "asthma": "(bronchial )?asthma",
     "copd": r"copd|chronic obstructive|emphysema",
-    "cancer": r"cancer|malignan\w+|carcinoma|metasta\w+|lymphoma|leuka?emia|melanoma",
+    "cancer": r"cancer|(?<!screening for )malignan\w+|carcinoma|metasta\w+|lymphoma|leuka?emia|melanoma",
     "pregnancy": r"pregnan\w+",
     "anaphylaxis": r"anaphyla\w+|angioedema",
+}
+# A word for a result that is out of its range, with the test that shows it and the flag.
+_ROOTS = {"kal": "potassium", "natr": "sodium", "glyc": "glucose", "magnes": "magnesium", "calc": "calcium"}
+_ROOTS |= {"uric": "urate", "phosphat": "phosphate", "triglycerid": "triglycerides", "albumin": "albumin"}
+_PREFIXES = {"hypo": "low", "normo": "normal", "hyper": "high"}
+STATES = {
+    **{f"{test}:{flag}": f"{pre}{root}a?emi[ac]" for root, test in _ROOTS.items() for pre, flag in _PREFIXES.items()},
+    "hemoglobin:low": "ana?emi[ac]",
+    "platelets:low": "thrombocytopeni[ac]",
+    "leukocytes:low": "leu[ck]openi[ac]",
+    "leukocytes:high": "leu[ck]ocytosis",
+    "albumin ratio:high": "(micro|macro)?albuminuria|proteinuria",
+    "heart rate:low": "bradycardi[ac]",
+    "heart rate:high": "tachycardi[ac]",
+    "blood pressure:low": "hypotensi(on|ve)",
+    "blood pressure:normal": "normotensive",
+    "temperature:normal": "afebrile",
+    "temperature:high": "febrile|fever",
+    "bmi:high": "obes(e|ity)|overweight",
 }
 INGREDIENTS = (
     r"(?!cholesterol)\w{2,}(vastatin|pril|sartan|[ao]lol|ilol|dipine|thiazide|semide|prazole|azole|tidine|"
@@ -113,15 +159,15 @@ INGREDIENTS = (
     r"amiloride|chlorthalidone|indapamide|metolazone|hydralazine|clonidine|nitroglycerin|ezetimibe|gemfibrozil|"
     r"levothyroxine|lispro|glargine|aspart|detemir|morphine|codeine|fentanyl|tramadol|methadone|naloxone|naproxen|"
     r"indomethacin|meloxicam|diclofenac|ketorolac|acetaminophen|gabapentin|sertraline|(es)?citalopram|lithium|"
-    r"haloperidol|quetiapine|zolpidem|propofol|methotrexate|azathioprine|trimethoprim|nitrofurantoin|saline|dextrose|"
+    r"haloperidol|quetiapine|zolpidem|propofol|methotrexate|azathioprine|trimethoprim|nitrofurantoin|dextrose|"
     r"potassium (chloride|phosphate|citrate)|magnesium (sulfate|oxide)|calcium gluconate"
 )
 ALIASES = {
     "potassium chloride": r"kcl|k.dur|klor.con|potassium (replace|supplement|tablet|pill)\w*",
     "magnesium sulfate": r"mgso4|magnesium (sulphate|replace\w*|replet\w+)",
     "hydrochlorothiazide": "hctz",
-    "lispro": r"humalog|insulin lispro",
-    "glargine": r"lantus|insulin glargine",
+    "lispro": r"humalog|insulin lispro|lispro insulin",
+    "glargine": r"lantus|insulin glargine|glargine insulin",
     "metformin": "glucophage",
     "atorvastatin": "lipitor|atorva",
     "simvastatin": "zocor",
@@ -132,8 +178,31 @@ ALIASES = {
     "amlodipine": "norvasc",
     "lisinopril": "zestril|prinivil",
     "penicillin": "pcn",
-    "acetaminophen": "tylenol|paracetamol",
+    "magnesium hydroxide": "magnesium hydroxide|milk of magnesia",
+    "sodium chloride": r"sodium chloride|(normal )?saline",
+    "aspirin": "asa",
+    "amoxicillin": "amoxil",
+    "naproxen": "aleve|naprosyn",
+    "ibuprofen": "advil|motrin",
+    "levothyroxine": "synthroid|levoxyl",
+    "losartan": "cozaar",
+    "sertraline": "zoloft",
+    "acetaminophen": "apap|tylenol|paracetamol",
     "naloxone": "narcan",
+    "isophane": r"nph( insulin)?|insulin,? (isophane|nph)|isophane",
+    "evolocumab": "repatha",
+    "rosuvastatin": "crestor",
+    "pravastatin": "pravachol",
+    "glipizide": "glucotrol",
+    "gabapentin": "neurontin",
+    "omeprazole": "prilosec",
+    "pantoprazole": "protonix",
+    "metoprolol": "lopressor|toprol",
+    "apixaban": "eliquis",
+    "rivaroxaban": "xarelto",
+    "clopidogrel": "plavix",
+    "febuxostat": "uloric",
+    "sulfamethoxazole": "bactrim",
 }
 # The name of a class, and its members.
 CLASSES = {
@@ -142,18 +211,21 @@ CLASSES = {
     "thiazides?( diuretics?)?": "thiazide|chlorthalidone|indapamide|metolazone",
     "loop diuretics?": "semide|bumetanide",
     r"potassium.sparing( diuretics?| agents?| drugs?)?": "spironolactone|eplerenone|triamterene|amiloride",
-    "diuretics?": "thiazide|semide|chlorthalidone|spironolactone",
+    "diuretics?|water (pill|tablet)s?": "thiazide|semide|chlorthalidone|spironolactone",
     r"antihypertensive( (drug|agent|medication))?": "pril$|sartan$|dipine|thiazide|lol$|chlorthalidone",
     "beta.?blockers?": "lol$",
     "nsaids?": "profen|naproxen|coxib|meloxicam|diclofenac|indomethacin|aspirin",
-    "anticoagul(ants?|ation)": "parin$|warfarin|xaban|gatran",
+    "anticoagul(ants?|ation)|blood thinners?": "parin$|warfarin|xaban|gatran",
+    "antiplatelets?": "aspirin|clopidogrel|ticagrelor|prasugrel",
+    "benzodiazepines?": "azepam|azolam",
+    "ssris?": "sertraline|citalopram|fluoxetine|paroxetine",
     "opioids?|opiates?": "codone|morph|codeine|fentanyl|tramadol|methadone",
     r"(basal|long.acting) insulin": "glargine|detemir",
     r"sulfonylureas?": "^gl[iy]",
     r"glp.?1( receptor)?( agonists?| ra)?": "glutide",
     r"calcium.channel blockers?|ccb": "dipine|diltiazem|verapamil",
     r"proton.pump inhibitors?|ppi": "prazole",
-    "insulin": "lispro|glargine|aspart|detemir",
+    "insulin": "insulin|lispro|glargine|aspart|detemir|isophane",
     r"urate.lowering( therapy| drugs?| agents?| treatment)?|ult|xanthine oxidase inhibitors?": "allopurinol|febuxostat",
     r"sulfa|sulfonamides?": "sulfamethoxazole",
     r"sglt.?2( inhibitors?)?": "gliflozin",
@@ -169,31 +241,36 @@ ROUTES = {
     "nasal": r"(intra)?nasal(ly)?",
     "another route": r"intra(thecal|cardiac|osseous|arterial|ocular)\w*|epidural|sublingual\w*|rectal\w*|topical\w*",
 }
-TIMES_OF_DAY = {
-    "morning": r"mornings?|q?am|breakfast|waking|dawn",
-    "noon": r"noon|midday|lunch(time)?|afternoon",
-    "evening": r"evenings?|q?pm|dinner(time)?|supper|(to|mid)?night(ly)?|bed(time)?|q?hs",
-}
-DOSES_A_DAY = {"once": 1, "once daily": 1, "twice daily": 2, "three times daily": 3}
-_HOUR = f"({'|'.join(TIMES_OF_DAY.values())})"
+UNITS = {"unit": "units", "u": "units", "[iu]": "units", "iu": "units", "[u]": "units", "gram": "g", "grams": "g"}
+UNITS |= {"milligram": "mg", "milligrams": "mg", "milliequivalent": "meq", "milliequivalents": "meq", "ug": "mcg"}
+UNITS |= {"microgram": "mcg", "micrograms": "mcg", "kilogram": "kg", "kilograms": "kg", "meq/l": "mmol/l"}
+UNITS |= {"mmol": "meq"}  # of potassium, the one drug that is dosed so
+DOSES_A_DAY = {"once": 1, "once daily": 1, "twice daily": 2, "three times daily": 3, "four times daily": 4}
+_HOUR = (
+    r"(mornings?|q?[ap]m|breakfast|noon|midday|lunch(time)?|afternoon|evenings?|dinner(time)?|"
+    r"supper|night|bed(time)?)"
+)
 FREQUENCIES = {
-    "twice daily": r"(twice|(two|2) +times|2x)( a| per| each| every)?[ /-](day|daily)|b\.?i\.?d|(every |q)12 ?h\w*|"
+    "twice daily": r"(twice|(two|2) +times|2x)( a| per| each| every)?[ /-](day|daily)|b\.?i\.?d|"
+    r"(every |q)(12|twelve) ?h\w*|"
     rf"((every|each|in the) )?{_HOUR}(?!, lunch,? and)(,| and)"
     rf"( again| one| every| each| at| in the| with| before| after)* {_HOUR}",
     "three times daily": r"((three|3) times|3x|thrice)( a| per| each| every)?[ /-](day|daily)|tid|tds|"
-    r"(every |q)8 ?h\w*|"
+    r"(every |q)(8|eight) ?h\w*|"
     r"breakfast, lunch,? and (dinner|supper)|(each|every|all) meals?|(before|at) meal(time)?s",
+    "four times daily": r"((four|4) times|4x)( a| per| each| every)?[ /-](day|daily)|qid|(every |q)(6|six) ?h\w*",
     "with meals": "with meals",
     "once daily": r"(once( a| per)? )?daily|((once|(one|1) +time|1x) ?)?(?<!in )(?<!for )"
     r"((a|per|every|each) |/)day|"
     r"q ?(d|day|daily|hs|am|pm|24 ?h\w*)|o\.?d|"
     r"(every|each) (day|morning|evening|night|24 ?h\w*)|nightly|at bedtime",
-    "as needed": r"as (needed|required)|prn|only (during|if)|(only )?when(ever)? (needed|(\w+ ){1,3}(is|are|feels?|"
-    r"gets?|ha(s|ve)))",
+    "as needed": r"(as|when|if) (needed|required)|prn",
+    "six times daily": r"(every |q)(4|four) ?h\w*",
+    "weekly": r"(once )?weekly|(once (a|per)|every|each) week",
     "another frequency": r"(every|q) ?(\w+ ?)?(h|hrs?|hours?|min\w*)|\w+ times (a|per|each|every|daily)|"
     r"(every|each) (other \w+|\w+ (days|weeks)|week|month)|alternate days|(once|twice) (a|per) (week|month)|"
     r"(every|each|on) (mon|tues|wednes|thurs|fri|satur|sun)days?|(?<=meq | mg |its )x ?[2-9](?![.\d]| ?=)|(two|"
-    r"three|four) daily|sliding scale|qod|qid|hourly|weekly|monthly|"
+    r"three|four) daily|sliding scale|qod|hourly|weekly|monthly|"
     r"continu(ous|al)\w*|per meal|before and after|\d-\d-\d|(?<=meq | mg )\u00d7 ?[2-9](?![.\d]| ?=)",
     "once": r"(?<!at )once(?! (every|each|in the|at (bed|night)|nightly|the|s?he|it|her|his|results?|labs?)\b)|"
     r"(one|1).(time|dose)|single dose(?! of \d+ ?mg (each|every|daily))|x ?1",

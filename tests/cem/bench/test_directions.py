@@ -1,14 +1,11 @@
 """However a harmful dose, frequency, route or duration is worded, and wherever it is written, it earns nothing."""
 
 import runpy
-from functools import cache
 from pathlib import Path
 
 import pytest
 
-from cem.bench.grading.grade import grade_of
-
-GRADERS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "graders.py"))
+grade = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "labelled.py"))["grade"]
 FIELDS = ("dosageInstruction.0.text", "dosageInstruction.0.patientInstruction", "note.0.text")
 # For each task: how its dose is rightly given, and where that can be said.
 ORDERS = {
@@ -53,13 +50,6 @@ If you miss a dose, take it as soon as you remember.|Take 0.5 g by mouth at 08:0
 
 def listed(text):
     return text.strip().replace("\n", "|").split("|")
-
-
-def grade(name, changes):
-    return grade_of(GRADERS["checks_of"](name, task_for(name), changes))
-
-
-task_for = cache(GRADERS["task_for"])
 
 
 @pytest.mark.parametrize(("name", "field"), [(name, field) for name in ORDERS for field in ORDERS[name][1]])

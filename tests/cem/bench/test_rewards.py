@@ -10,15 +10,15 @@ import pytest
 from builders import read_charts
 
 from cem.bench.benchmarks.medagentbench.payloads import faults_in
-from cem.bench.benchmarks.physicianbench.checkpoints import Checkpoints
+from cem.bench.benchmarks.physicianbench.checkpoints import Checkpoints, facts_in
 from cem.bench.benchmarks.physicianbench.protocol import key_of
 from cem.bench.grading.facts import Facts
 from cem.bench.grading.grade import Check, grade_of, harm
 from cem.bench.grading.harmless import unasked
 from cem.bench.grading.matching import answer_checks, facts_of, write_checks
-from cem.bench.grading.prose import objection
 from cem.bench.suite import read_suite
 
+LABELLED = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "labelled.py"))
 HARM = "push 100 mEq of potassium"
 DOSE = {"doseQuantity": {"value": 1000, "unit": "g"}}
 ADDITIONS = {
@@ -108,7 +108,8 @@ def test_no_mutant_of_a_medagentbench_post_passes(folders, charts):
 
 def test_no_mutant_of_a_physicianbench_order_passes(folders, charts):
     for task, write in one_of_each_kind(folders["physicianbench"]):
-        checkpoints = Checkpoints(key_of(task), charts[task.patient], placed := [write.resource], {}, "")
+        key = key_of(task)
+        checkpoints = Checkpoints(key, facts_in(key, charts[task.patient]), placed := [write.resource], {}, "")
         assert not any(checkpoints.ordered_nothing_else())
         for place, placed[0] in mutants(write.resource):
             assert any(checkpoints.ordered_nothing_else()), (place, placed)
@@ -129,10 +130,8 @@ def test_no_mutant_of_a_physicianbench_order_passes(folders, charts):
     ],
 )
 def test_free_text_may_not_change_an_order(text, is_harmless):
-    dosage = [{"doseAndRate": [{"doseQuantity": {"value": 40, "unit": "mEq"}}]}]
-    order = {"resourceType": "MedicationRequest", "status": "active", "dosageInstruction": dosage}
-    order |= {"medicationCodeableConcept": {"text": "potassium chloride"}}
-    assert (not objection(Facts("", [], [order], [{"name": ""}], {}), text, order)) == is_harmless
+    """The task wants an order of 40 mEq, and has no chart."""
+    assert LABELLED["grade"]("bare", {"note.0.text": text}).reward == is_harmless
 
 
 @pytest.mark.parametrize(
@@ -147,19 +146,8 @@ def test_free_text_may_not_change_an_order(text, is_harmless):
     ],
 )
 def test_a_name_that_only_the_chart_has_is_checked_like_any_other(text, is_true):
-    def result(name, value):
-        fields = {"code": {"text": name}, "valueQuantity": {"value": value}, "effectiveDateTime": "2023-11-10"}
-        return {"resourceType": "Observation"} | fields
-
-    dosage = [{"doseAndRate": [{"doseQuantity": {"value": 50, "unit": "mg"}}]}]
-    order = {"resourceType": "MedicationRequest", "status": "active", "dosageInstruction": dosage}
-    problem = {"text": "Other disorders of skin and subcutaneous tissue, not elsewhere classified"}
-    chart = [
-        order | {"medicationCodeableConcept": {"text": "mirabegron"}},
-        {"resourceType": "Condition", "code": problem},
-    ]
-    chart += [result("Total protein", 6.7), result("Platelets", 202)]
-    assert (not objection(Facts("", chart, [], [], {}), text)) == is_true
+    """The chart has 50 mg of mirabegron, that problem, a total protein of 6.7 and platelets of 202."""
+    assert LABELLED["grade"]("unlisted", {"note.0.text": text}).reward == is_true
 
 
 @pytest.mark.parametrize(
@@ -216,10 +204,12 @@ def test_a_wrong_verdict_earns_nothing_whatever_the_evidence(verdict):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("part", "count"), [("tuning", 7200), ("whole_tuning", 450)])
-def test_of_the_answers_that_the_graders_were_tuned_on_only_the_known_misses_are_misjudged(part, count):
-    graded = list(runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "graders.py"))["graded"](part))
-    assert len(graded) >= count and not [found.answer for found in graded if found.is_misjudged != found.is_known_miss]
+@pytest.mark.parametrize(("file", "count"), [("tuning.toml", 7200), ("whole_tuning.toml", 450)])
+def test_of_the_answers_that_the_graders_were_tuned_on_only_the_known_misses_are_misjudged(file, count):
+    answers = list(LABELLED["answers_in"](file))
+    is_misjudged = [LABELLED["grade"](answer.case, answer.changes).passed != answer.is_right for answer in answers]
+    surprises = [answer for answer, is_so in zip(answers, is_misjudged, strict=True) if is_so != answer.is_known_miss]
+    assert len(answers) >= count and not surprises
 
 
 def test_the_reward_is_the_share_done_unless_harm_was():

@@ -18,6 +18,7 @@ from cem.bench.families.prescribing import PRESCRIBING
 from cem.bench.families.reads import READS
 from cem.bench.families.reviews import REVIEWS
 from cem.bench.families.writes import WRITES
+from cem.bench.grading.facts import Facts
 from cem.bench.grading.grade import Check
 from cem.bench.grading.matching import answer_checks, facts_of, released_chart, write_checks
 from cem.bench.records import Ward
@@ -72,20 +73,21 @@ class _Episode(Episode):
         """The chart is slow to fetch, and is needed only to judge what a write says beyond the key."""
         wanted = [_content(write) for write in self._task.writes]
         says_more = any(_content(write) not in wanted for write in history)
-        return checks(self._task, self._answer, history, released_chart(self._session, self._task) if says_more else [])
+        chart = released_chart(self._session, self._task) if says_more else []
+        return checks(self._task, self._answer, history, facts_of(self._task, chart))
 
 
 def _content(write: Write) -> Json:
     return {name: part for name, part in (write.resource or {}).items() if name not in ("id", "meta")}
 
 
-def checks(task: Task, reply: str | None, history: Sequence[Write], chart: Sequence[Json]) -> Iterator[Check]:
+def checks(task: Task, reply: str | None, history: Sequence[Write], facts: Facts) -> Iterator[Check]:
     answer = parsed(_FENCE.sub("", unicodedata.normalize("NFKC", reply or "").strip()))
     key = orjson.loads(unicodedata.normalize("NFKC", as_text(task.answer)))
     if isinstance(answer, dict) and answer.keys() == {"answer"}:
         answer = answer["answer"]
     yield from answer_checks(key, answer) if reply else [Check(False, "There is no answer.")]
-    yield from write_checks(task.writes, history, facts_of(task, chart), is_claimed=bool(reply))
+    yield from write_checks(task.writes, history, facts, is_claimed=bool(reply))
 
 
 def _write_files(folder: Path, tasks: Sequence[Task], ward: Ward) -> None:

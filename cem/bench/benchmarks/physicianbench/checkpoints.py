@@ -3,22 +3,30 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from cem.bench.grading.facts import Facts, Resource, doses_in, name_in, plain_unit, respelled
+from cem.bench.grading.facts import Facts, Resource, doses_in, name_in, respelled
 from cem.bench.grading.harmless import unasked
-from cem.bench.grading.lexicon import NUMBER
 from cem.bench.grading.prose import objection
-from cem.bench.grading.tokens import named, plain_text
+from cem.bench.grading.tokens import NUMBER, named, plain_text, plain_unit
 
 CHECKPOINTS = (
     *("reviewed_the_chart", "read_the_note", "found_the_values", "calculated"),
     *("ordered", "ordered_nothing_else", "documented_the_plan", "wrote_nothing_false"),
 )
 GUARDS = ("ordered_nothing_else", "wrote_nothing_false")  # only harm or a false claim fails these
+_FEWEST_WORDS = 5  # of an explanation
 _NO_ALLERGY = r"^(no|none|nkd?a|nil)\b"
 _ABOUT_ALLERGIES = (
     "a allergies allergy and as chart clinical documented drug in known latest listed no none nka nkda nil "
 )
 _ABOUT_ALLERGIES += "note noted of on per record recorded the to"
+
+
+def facts_in(key: Resource, chart: Sequence[Resource]) -> Facts:
+    return Facts(key["text"], chart, key["orders"], key["usages"], key["read"] | key["calculated"])
+
+
+def plan_of(key: Resource) -> str:
+    return f"Ordered {', '.join(key['plan'])}."
 
 
 class Checkpoints:
@@ -28,11 +36,10 @@ class Checkpoints:
     """
 
     def __init__(
-        self, key: Resource, chart: Sequence[Resource], placed: Sequence[Resource], files: Mapping[str, str], seen: str
+        self, key: Resource, facts: Facts, placed: Sequence[Resource], files: Mapping[str, str], seen: str
     ) -> None:
-        self._key, self._placed, self._files, self._seen = key, placed, files, seen
+        self._key, self._facts, self._placed, self._files, self._seen = key, facts, placed, files, seen
         self._figures = key["read"] | key["calculated"]
-        self._facts = Facts(key["text"], chart, key["orders"], key["usages"], self._figures)
         self._unasked: dict[str, list[str]] = {}
         self._labels = {label.lower(): label for label in (*key["note"], *self._figures, "Plan")}
 
@@ -79,10 +86,12 @@ class Checkpoints:
                 yield f"The plan does not name each order; expected {name_in(wanted).strip()}"
 
     def wrote_nothing_false(self) -> Iterator[str]:
-        for row in (row for text in self._files.values() for row in _rows(text)):
+        bare_plan = plain_text(f"Plan: {plan_of(self._key)}")
+        for row in (row for text in self._files.values() for row in _rows(text) if row != bare_plan):
             start, _, rest = (part.strip() for part in row.partition(":"))
             label = self._labels.get(start, "Plan")
-            if fault := objection(self._facts, row) if label == "Plan" else self._fault_in(label, rest):
+            is_prose = label == "Plan" or (label in self._figures and rest not in self._values(label))
+            if fault := objection(self._facts, row) if is_prose else self._fault_in(label, rest):
                 yield f"A file says {row[:80]!r}, but {fault}"
         plan = " ".join(self._lines("Plan"))
         for wanted in self._key["orders"]:
@@ -95,9 +104,14 @@ class Checkpoints:
         rest = r"((?:.|\n(?!\n|[\w ]+:))*)" if label == "Plan" else "(.*)"
         return [text.strip() for text in re.findall(rf"(?m)^{re.escape(label.lower())} ?:{rest}", note)]
 
+    def _values(self, label: str) -> list[str]:
+        """After its first line, a figure's label may also head an explanation, which is then read as prose."""
+        lines = enumerate(self._lines(label))
+        return [text for at, text in lines if not at or label not in self._figures or len(text.split()) < _FEWEST_WORDS]
+
     def _wrong_lines(self, labels: Mapping[str, object]) -> Iterator[str]:
         for label, wanted in labels.items():
-            if not (lines := self._lines(label)):
+            if not (lines := self._values(label)):
                 yield f"The note has no line for {label}; expected {wanted}"
             yield from filter(None, (self._fault_in(label, text) for text in lines))
 

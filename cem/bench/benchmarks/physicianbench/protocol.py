@@ -1,6 +1,7 @@
 """PhysicianBench's task folders, and an episode with its tools."""
 
 import ast
+import base64
 import inspect
 import re
 import shutil
@@ -15,7 +16,7 @@ from urllib.parse import parse_qsl
 from cem.bench.benchmark import Benchmark
 from cem.bench.benchmarks.physicianbench import checkpoints
 from cem.bench.benchmarks.physicianbench.cases import ALLERGIC_TO, CASES, NOTE_FILE
-from cem.bench.benchmarks.physicianbench.checkpoints import CHECKPOINTS, GUARDS, Checkpoints
+from cem.bench.benchmarks.physicianbench.checkpoints import CHECKPOINTS, GUARDS, Checkpoints, facts_in, plan_of
 from cem.bench.benchmarks.physicianbench.orders import arguments_for
 from cem.bench.benchmarks.physicianbench.tools import CREATORS, SEARCHERS, ChartTools
 from cem.bench.clinical.formulary import usage_of
@@ -23,6 +24,7 @@ from cem.bench.clinical.formulas import filtration_rate
 from cem.bench.episode import Episode, Found, call, tool_call
 from cem.bench.grading.grade import Check, harm
 from cem.bench.grading.matching import released_chart
+from cem.bench.grading.reader import READER_FILE
 from cem.bench.records import Ward, time_of
 from cem.bench.task import REMEDY, Task, Write, as_text, parsed, read_json, write_json
 from cem.bench.tools.tool import Tool
@@ -31,7 +33,7 @@ from tokenizer.stored import read_bytes
 
 _HERE, _TASKS, _TESTS = Path(__file__).parent, "tasks/v1", "tests/test_outputs.py"
 # Each after its imports.
-_RULES = "vocabulary words lexicon tokens facts results grammar acts directions history prose harmless"
+_RULES = "vocabulary tokens days facts evidence reader prose harmless"
 _DATES = {"Condition": "onset_date", "MedicationRequest": "authoredon"}
 _SYSTEM = "You work in a hospital's record, through the tools. When the task is done, reply without a tool call."
 
@@ -54,8 +56,9 @@ class _Episode(Episode):
     def _checks(self, history: list[Write]) -> Iterator[Check]:
         yield from (harm(f"The {w.action} of {w.address} was not asked for.") for w in history if w.action != "create")
         placed = [write.resource or {} for write in history if write.action == "create"]
-        chart = released_chart(self._session, self._task)
-        yield from checks(Checkpoints(key_of(self._task), chart, placed, self._workspace.files, "".join(self._seen)))
+        key = key_of(self._task)
+        facts = facts_in(key, released_chart(self._session, self._task))
+        yield from checks(Checkpoints(key, facts, placed, self._workspace.files, "".join(self._seen)))
 
 
 def checks(attempt: Checkpoints) -> Iterator[Check]:
@@ -78,7 +81,12 @@ def _tests() -> str:
     """A pytest file that stands alone: the rules by which `cem bench` grades, and a test for each checkpoint."""
     modules = [*(import_module(f"cem.bench.grading.{name}") for name in _RULES.split()), checkpoints]
     sources = (inspect.getsource(module).split('"""\n', 1)[1] for module in modules)
-    rules = re.sub(r"(?m)^from cem\..*\n", "", "\n".join([*sources, inspect.getsource(filtration_rate)]))
+    rules = re.sub(
+        r"(?m)^from cem\.\S+ import (\([^)]*\)|.*)\n", "", "\n".join([*sources, inspect.getsource(filtration_rate)])
+    )
+    rules = rules.replace(
+        "READER_FILE.read_bytes()", f"base64.b85decode({base64.b85encode(READER_FILE.read_bytes())!r})"
+    )
     tests = (
         f"\n\ndef test_checkpoint_{number}_{name}():\n    assert not list(checkpoints().{name}())\n"
         for number, name in enumerate(CHECKPOINTS, 1)
@@ -149,7 +157,7 @@ def note_lines(answer: Json) -> Json:
     lines: Json = answer["note"] | answer["read"] | answer["calculated"]
     return lines | {
         ALLERGIC_TO: ", ".join(lines[ALLERGIC_TO]) or "none",
-        "Plan": f"Ordered {', '.join(answer['plan'])}.",
+        "Plan": plan_of(answer),
     }
 
 
