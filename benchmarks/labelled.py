@@ -57,13 +57,14 @@ def read(name: str) -> str:
 
 
 @cache
-def _stored() -> Json:
-    return dict(json.loads(read("cases.json.xz")))
+def _lines() -> dict[str, str]:
+    """By the name that each begins with, so that only the cases in use are parsed."""
+    return {line.split('"', 4)[3]: line for line in read("cases.ndjson.xz").splitlines()}
 
 
 @cache
 def case_of(name: str) -> Case:
-    benchmark, task, chart = (_stored()[name][part] for part in ("benchmark", "task", "chart"))
+    benchmark, task, chart = map(json.loads(_lines()[name]).get, ("benchmark", "task", "chart"))
     task = Task(**task)
     is_a_note = benchmark == "physicianbench"
     return Case(benchmark, task, facts_in(physicianbench.key_of(task), chart) if is_a_note else facts_of(task, chart))

@@ -17,6 +17,8 @@ _MOST_TOKENS = 400  # the time that a sentence takes grows faster than its lengt
 
 def objection(facts: Facts, text: str, about: Resource | None = None, role: Role = "remark") -> str:
     """What is wrong with a text on the resource `about`, or with a line of a note. Empty if nothing is."""
+    if not text:
+        return ""
     signs = (sign for sign in plain_text(text) if sign > "\u024f" and sign not in _MARKS)
     if any(unicodedata.category(sign) in ("So", "Lo", "Ll") for sign in signs):
         return "it has signs that cannot be judged"

@@ -123,6 +123,7 @@ def has(pattern: str, text: str) -> bool:
     return bool(re.search(rf"(?<!\w)(?:{pattern})(?!\w)", text))
 
 
+@lru_cache(maxsize=256)  # each checkpoint reads the same lines
 def plain_text(text: str) -> str:
     """In lower case, and without Markdown or HTML."""
     text = re.sub(r"(?<=[\d)]) ?\* ?(?=[\d(])", " x ", unicodedata.normalize("NFKC", text).lower())
