@@ -109,7 +109,7 @@ def _result(test: str, entry: Entry, resource: Resource) -> tuple[str, Entry]:
 def _series(results: list[Entry]) -> Iterator[Entry]:
     """Marks each result by its place among the others, and gives it its trend."""
     units = [result.unit for result in results]
-    valid = [r for r in results if not r.marks and 2 * units.count(r.unit) >= len(units)] or results[:0]
+    valid = [r for r in results if not r.marks and 2 * units.count(r.unit) >= len(units)]
     levels = [result.values[0] for result in valid]
     yield from (r._replace(marks=r.marks or frozenset({"in another unit"})) for r in results if r not in valid)
     for at, (result, level) in enumerate(zip(valid, levels, strict=True)):
@@ -178,17 +178,19 @@ class Facts:
     def of(self, resource_type: str) -> list[Resource]:
         return [found for found in self.chart if found["resourceType"] == resource_type]
 
+    def _usage_of(self, resource: Resource) -> Resource:
+        """Empty unless it is one of the wanted."""
+        return next((usage for wanted, usage in zip(self.wanted, self.usages, strict=True) if wanted is resource), {})
+
     def name_of(self, resource: Resource) -> str:
         """A wanted resource may have only its code."""
-        usages = (usage["name"] for wanted, usage in zip(self.wanted, self.usages, strict=True) if wanted is resource)
-        return f"{name_in(resource)} {next(usages, '')}".lower()
+        return f"{name_in(resource)} {self._usage_of(resource).get('name', '')}".lower()
 
     def things_in(self, resource: Resource) -> list[str]:
         """The names under which it is entered. One that the vocabulary lacks goes by its own."""
         kind = _SPEAKS_OF.get(resource.get("resourceType", ""), "")
-        return list(dict.fromkeys(named(self.name_of(resource), kind)))[: 1 if kind == "test" else None] or own_name(
-            resource
-        )
+        names = list(dict.fromkeys(named(self.name_of(resource), kind)))
+        return (names[:1] if kind == "test" else names) or own_name(resource)
 
     def topic_of(self, resource: Resource) -> list[str]:
         """Its names, and for a vaccine the words by which earlier doses go."""
@@ -312,8 +314,7 @@ class Facts:
 
     def _entries_of(self, resource: Resource) -> Iterator[tuple[str, Entry]]:
         resource_type, time, things = resource["resourceType"], _time_of(resource), self.things_in(resource)
-        usage = next((u for wanted, u in zip(self.wanted, self.usages, strict=True) if wanted is resource), None)
-        status = self._status_of(resource)
+        usage, status = self._usage_of(resource), self._status_of(resource)
         if resource_type == "Observation":
             marks = frozenset({{"entered-in-error": "retracted"}.get(status, status)} - {"final"})
             amounts = [
