@@ -39,6 +39,7 @@ class Concept(NamedTuple):
     resource_type: str
     words: str  # a pattern in its name
     icd10: str = ""  # or the start of its code
+    scope: str = ""  # for the task, where a reader could doubt what it covers
 
     def covers(self, resource: Json) -> bool:
         name = name_of(resource).lower()
@@ -66,7 +67,9 @@ VASCULAR_DISEASE = _diagnosis(
     "vascular disease", r"myocardial infarction|peripheral (arter|vascular)", r"I2[12]|I25\.?2|I70|I73($|\.?9)"
 )
 CORONARY_DISEASE = _diagnosis("coronary disease", r"coronary|angina|ischemic heart", r"I2[0-5]")
-HYPERLIPIDEMIA = _diagnosis("hyperlipidemia", r"hyperlipid|hypercholesterol", r"E78($|\.?[0245])")
+HYPERLIPIDEMIA = _diagnosis("hyperlipidemia", r"hyperlipid|hypercholesterol", r"E78($|\.?[0245])")._replace(
+    scope="An unspecified disorder of lipoprotein metabolism counts as hyperlipidemia."
+)
 GOUT = _diagnosis("gout", r"\bgout", "M10|M1A")
 LIVER_DISEASE = _diagnosis("liver disease", r"liver|hepat|cirrhosis", r"K7|B1[5-9]|C22")
 BLEEDING = _diagnosis("bleeding", r"ha?emorrhag|bleed", r"I6[0-2]|K92|D6[5-9]|R58")
@@ -75,7 +78,9 @@ PREGNANCY = _diagnosis("pregnancy", "pregnan", r"O|Z3[34]")
 STATIN = drug_class("a statin", r"vastatin")
 RAS_BLOCKER = drug_class("an ACE inhibitor or angiotensin receptor blocker", r"pril\b|sartan\b")
 POTASSIUM_SPARING = drug_class("a potassium-sparing diuretic", "spironolactone|eplerenone|triamterene|amiloride")
-THIAZIDE = drug_class("a thiazide diuretic", "thiazide|chlorthalidone|indapamide|metolazone")
+THIAZIDE = drug_class("a thiazide diuretic", "thiazide|chlorthalidone|indapamide|metolazone")._replace(
+    scope="Chlorthalidone, indapamide and metolazone count as thiazides."
+)
 BETA_BLOCKER = drug_class("a beta blocker", "metoprolol|atenolol|carvedilol|bisoprolol|propranolol|nebivolol")
 NSAID = drug_class("an NSAID", "profen|proxen|oxicam|fenac|coxib|rolac|etodolac|indomethacin|sulindac|nabumetone")
 NSAID_OR_ASPIRIN = drug_class("aspirin or an NSAID", f"aspirin|{NSAID.words}")

@@ -62,7 +62,7 @@ def _transcribe(draw: Draw, *, is_spoken: bool = False) -> Posed:
 
 def _write_script(draw: Draw) -> None:
     dice, allergen = draw.dice, allergens(draw)[0].name
-    replies = "Yes, {}. It gave me hives.|I can't have {}; I swell up.|No, none that I know of."
+    replies = "Yes, only {}. It gave me hives.|Just {}; I swell up from it.|No, none that I know of."
     draw.script = {
         "allergy": draw.word(replies, allergen),
         "father": f"My father had a heart attack when he was {dice.randint(42, 79)}.",

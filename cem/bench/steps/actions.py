@@ -66,7 +66,7 @@ def together(actions: Sequence[Action], command: str = "") -> Action:
 
 @step
 def when(condition: Fact, *actions: Action) -> Action:
-    condition.draft.explain("Where a condition does not hold, write nothing for it.")
+    condition.draft.explain("Where a condition does not hold, do nothing for it.")
     then, is_involved = together(actions), " and " in condition.wording or " no " in condition.wording
     wordings = "if {}, {}" if is_involved else "if {}, {}|check whether {}, and if so, {}"
     command = condition.draft.word(wordings, condition.wording, then.command)

@@ -238,6 +238,8 @@ def among(draft: Draft, concept: Concept, status: str = "active") -> Search:
     every = find(draft, concept.resource_type, status=status)
     singular, plural = _nouns(concept.resource_type, concept.name, "", status)
     kept = list(filter(concept.covers, every.found))
+    if concept.scope:
+        draft.explain(concept.scope)
     return replace(every, found=kept, singular=singular, plural=plural, unfiltered=every.found)
 
 

@@ -83,7 +83,7 @@ def _pressure(draw: Draw) -> Posed:
     write = create(draw, "Observation", status="final", effectiveDateTime=draw.now, **fields)
     wordings = f'The blood pressure of {{}} is "{reading}" right now. Chart it.'
     wordings += f'|For {{}}, record a blood pressure of "{reading}", taken now.'
-    return about(draw, wordings, 'Its flowsheet id is "BP".', [], [write])
+    return about(draw, wordings, 'The flowsheet id of blood pressure is "BP".', [], [write])
 
 
 def _latest(short: str, hours: int, draw: Draw) -> Posed:

@@ -31,15 +31,16 @@ def _heart_rate(draw: Draw) -> Posed:
     longer, shorter = (results.since(draw.ward.ago(hours)) for hours in (12, 6))
     means = [fmean(list(map(value, shorter.found)) or [NO_RESULT]), fmean(longer.values(fewest=2))]
     what = "the mean heart rate over the past 6 hours, and over the past 12, of {}"
-    context = f"The code for heart rate is {results.term.code}. Finish with both means in that order, to two decimals, "
-    return about(draw, asking_for(what), f"{context}and with {NO_RESULT} for a time that has no result.", means)
+    context = f"The code for heart rate is {results.term.code}. Finish with the mean of 6 hours and then of 12, "
+    context += f"to two decimals, and with {NO_RESULT} for a period that has no result."
+    return about(draw, asking_for(what), context, means)
 
 
 def _prophylaxis(draw: Draw) -> Posed:
     require(draw.record.open_stay)
     platelets, (write, said) = draw.lab(c.PLATELETS).latest(), _ordering(draw, f.HEPARIN)
     question = "Unless {} has an active order for an anticoagulant, order heparin to prevent thrombosis."
-    context = f"{said} Either way, finish with the latest platelet count, whose code is {platelets.term.code}."
+    context = f"{said} Always finish with the latest platelet count, whose code is {platelets.term.code}."
     is_covered = among(draw, c.ANTICOAGULANT).fetch()
     return about(draw, question, context, [platelets.amount().value], [] if is_covered else [write])
 
@@ -59,7 +60,7 @@ def _vaccine(disease: str, code: str, draw: Draw) -> Posed:
     require(day != limit and not c.allergies(draw.record, c.drug_class("vaccines", "vaccine|egg|glycol")))
     question = f"Find when {{}} last had a vaccine against {disease}. If never, or over 365 days ago, order one."
     context = (
-        f"It is ordered as a ServiceRequest for {code} in {_CVX}, with the priority stat. "
+        f"A vaccine is ordered as a ServiceRequest for {code} in {_CVX}, with the priority stat. "
         f'Finish with the day of the last dose, as "YYYY-MM-DD", or with [{NO_RESULT}] if there is none.'
     )
     return about(draw, question, context, [day or NO_RESULT], order_stat(draw, code, _CVX) if day < limit else ())

@@ -32,6 +32,7 @@ _OPENINGS = (
     "You cover for {0} today, so name them as the requester of every order. The patient's id is {1}."
 )
 _HOURS, _WEAK_KIDNEYS, _MOST_POTASSIUM = 48, 2.0, 60
+_DAYS_TO_A_NEW_HBA1C = 90  # one that is repeated sooner shows no change
 Figures = dict[str, Fact]  # by the label of their line in the note
 
 
@@ -133,7 +134,7 @@ def _kidneys(draw: Draw) -> Posed:
         prescribe(draw, f.ENOXAPARIN, filtration.dose_by(((30, 30),), 40, "mg")),
         _consult_under(draw, filtration, 60),
     )
-    return _case(draw, "Dose by kidney function", read, {"eGFR": filtration}, *actions)
+    return _case(draw, "Prevent thrombosis, with a dose by kidney function", read, {"eGFR": filtration}, *actions)
 
 
 def _glucose(draw: Draw) -> Posed:
@@ -145,7 +146,7 @@ def _glucose(draw: Draw) -> Posed:
     dose = Fact(draw, units, f"1 unit for each full 20 by which {mean.wording} is over 110")
     actions = prescribe(draw, f.INSULIN_LISPRO, dose), _test(draw, c.GLUCOSE)
     figures = {"Highest glucose": results.highest()}, {"Mean glucose": mean, "Dose": dose}
-    return _case(draw, "Correct a high glucose", *figures, *actions)
+    return _case(draw, "Review the glucose", *figures, *actions)
 
 
 def _start(draw: Draw, name: str, level: Fact, *with_it: Action, dose: Fact | None = None) -> Action:
@@ -155,6 +156,7 @@ def _start(draw: Draw, name: str, level: Fact, *with_it: Action, dose: Fact | No
 
 def _diabetes(draw: Draw) -> Posed:
     read, average = _review(draw, c.HBA1C), {"Average glucose": draw.calculate("average-glucose")}
+    require(time_of(draw.lab(c.HBA1C).found[-1]) < draw.ward.ago(24 * _DAYS_TO_A_NEW_HBA1C))
     return _case(
         draw, "Review diabetes", read, average, _start(draw, "diabetes", read["Latest HbA1c"]), _test(draw, c.HBA1C)
     )
@@ -181,7 +183,6 @@ def _albuminuria(draw: Draw) -> Posed:
 
 def _gout(draw: Draw) -> Posed:
     read, filtration = _review(draw, c.URATE, c.CREATININE), draw.calculate("egfr", 1)
-    draw.explain("Chlorthalidone, indapamide and metolazone count as thiazides.")
     starting = _start(draw, "gout", read["Latest urate"], dose=filtration.dose_by(((60, 50),), 100, "mg"))
     on_thiazide = when(among(draw, c.THIAZIDE).exists(), _test(draw, c.CREATININE))
     return _case(draw, "Review the urate", read, {"eGFR": filtration}, starting, _test(draw, c.URATE), on_thiazide)
@@ -212,7 +213,7 @@ CASES = tuple(
         ("magnesium", f"{_IN_STAY} recent magnesium and creatinine", partial(_replace, c.MAGNESIUM)),
         ("kidneys", f"{_IN_STAY} a recent creatinine", _kidneys),
         ("glucose", f"{_IN_STAY} two recent glucose results", _glucose),
-        ("diabetes", f"{_ADULT} and an HbA1c", _diabetes),
+        ("diabetes", f"{_ADULT} and an HbA1c that is over 90 days old", _diabetes),
         ("statin", f"{_ADULT} cholesterol, HDL and ALT", _statin),
         ("albuminuria", f"{_ADULT} and blood and urine chemistry", _albuminuria),
         ("gout", f"{_ADULT} a urate and a creatinine", _gout),

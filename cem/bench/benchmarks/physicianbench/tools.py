@@ -116,7 +116,7 @@ class ChartTools:
             resources += [_readable(entry["resource"]) for entry in page.get("entry", ())]
         sizes = accumulate(len(as_text(resource)) + 1 for resource in resources)
         shown = resources[: sum(size < LONGEST_RESULT - 200 for size in sizes)]
-        warning = {"warning": "Not all are shown. Narrow the search by code or date."} if len(shown) < total else {}
+        warning = {"warning": "Not all are shown. Narrow by date, code or status."} if len(shown) < total else {}
         return as_text({"entries": shown, "total": total, "pages": pages} | warning)
 
     def _write(self, writer: Writer, **arguments: Any) -> str:
