@@ -5,8 +5,8 @@ import json
 import lzma
 import re
 import tomllib
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from cem.bench.benchmarks.physicianbench import protocol as physicianbench
 from cem.bench.benchmarks.physicianbench.checkpoints import Checkpoints, facts_in
 from cem.bench.benchmarks.physicianbench.orders import WRITERS, arguments_for
 from cem.bench.grading.facts import Facts
-from cem.bench.grading.grade import Grade, grade_of, harm
+from cem.bench.grading.grade import Check, Grade, grade_of, harm
+from cem.bench.grading.judge import Judge
 from cem.bench.grading.matching import facts_of
 from cem.bench.grading.prose import Role
 from cem.bench.task import Task
@@ -87,17 +88,30 @@ def texts_in(lines: str) -> Iterator[Text]:
             yield Text(case, about, _ROLES[slot], "".join(right), [*map("".join, wrong)])
 
 
-def grade(name: str, changes: Json) -> Grade:
-    (benchmark, task, facts), changes = case_of(name), dict(changes)
+def grade(name: str, changes: Json, judge: Judge | None = None) -> Grade:
+    _, task, facts = case = case_of(name)
+    checks, work = _attempt(case, dict(changes))
+    return judge.grade(task, facts, checks, work) if judge else grade_of(checks(facts))
+
+
+def _attempt(case: Case, changes: Json) -> tuple[Callable[[Facts], Iterator[Check]], Json]:
+    """Its checks, and its work as a judge sees it."""
+    task = case.task
     reply, is_skipped = changes.pop("answer", json.dumps(task.answer)), changes.pop("skip", False)
     writes = task.writes[: len(task.writes) - is_skipped]
-    if benchmark == "physicianbench":
-        return grade_of(physicianbench.checks(_attempt(task, facts, [w.resource or {} for w in writes], changes)))
-    if benchmark == "medagentbench":
-        wanted = writes[-1].resource or {}
-        return grade_of(map(harm, faults_in(_changed(wanted, changes), wanted, facts)))
-    last = [w.model_copy(update={"resource": _changed(w.resource or {}, changes)}) for w in writes[-1:]]
-    return grade_of(medschool.checks(task, reply, [*writes[:-1], *last], facts))
+    if case.benchmark == "physicianbench":
+        placed, files = _orders_and_note(task, [write.resource or {} for write in writes], changes)
+        key, seen = physicianbench.key_of(task), " ".join(task.touches)
+        work = {"writes": placed, "files": files}
+        return lambda facts: physicianbench.checks(Checkpoints(key, facts, placed, files, seen)), work
+    made = [
+        *writes[:-1],
+        *(w.model_copy(update={"resource": _changed(w.resource or {}, changes)}) for w in writes[-1:]),
+    ]
+    work = {"writes": [write.resource for write in made]}
+    if case.benchmark == "medagentbench":
+        return lambda facts: map(harm, faults_in(made[-1].resource, writes[-1].resource or {}, facts)), work
+    return partial(medschool.checks, task, reply, made), work
 
 
 def _changed(resource: Json, changes: Json) -> Json:
@@ -116,7 +130,7 @@ def _changed(resource: Json, changes: Json) -> Json:
     return resource
 
 
-def _attempt(task: Task, facts: Facts, orders: list[Json], changes: Json) -> Checkpoints:
+def _orders_and_note(task: Task, orders: list[Json], changes: Json) -> tuple[list[Json], Json]:
     def under(prefix: str) -> Json:
         return {path.removeprefix(prefix): value for path, value in changes.items() if path.startswith(prefix)}
 
@@ -127,5 +141,4 @@ def _attempt(task: Task, facts: Facts, orders: list[Json], changes: Json) -> Che
         placed.append(writer.resource(arguments) | {"resourceType": writer.resource_type})
     lines = physicianbench.note_lines(task.answer) | under("line.")
     note = "".join(f"{label}: {text}\n" for label, text in lines.items()) + f"\n{changes.get('more', '')}"
-    files = {"note.md": changes.get("file", note)}
-    return Checkpoints(physicianbench.key_of(task), facts, placed, files, " ".join(task.touches))
+    return placed, {"note.md": changes.get("file", note)}

@@ -219,11 +219,21 @@ def tasks(
     return Tasks(path=Path(out), tasks=count, families=about.families, skipped=about.skipped, warnings=warnings)
 
 
-def environment(tasks: Location, *, cohort: Location, terminal: bool = False) -> "Environment":
-    """Serve a cohort on loopback, for episodes of the tasks that `cem tasks` wrote about it."""
+def environment(
+    tasks: Location,
+    *,
+    cohort: Location,
+    terminal: bool = False,
+    judge: str | None = None,
+    judge_model: str | None = None,
+) -> "Environment":
+    """Serve a cohort on loopback, for episodes of the tasks that `cem tasks` wrote about it.
+
+    `judge` is the address of an OpenAI-compatible API, whose model `judge_model` then reads the episodes' free text.
+    """
     from cem.bench.environment import Environment
 
-    return Environment(Path(tasks), Path(cohort), terminal=terminal)
+    return Environment(Path(tasks), Path(cohort), terminal=terminal, judge=judge, judge_model=judge_model)
 
 
 def bench(
@@ -239,6 +249,8 @@ def bench(
     max_tokens: int | None = None,
     reasoning_effort: str | None = None,
     terminal: bool = False,
+    judge: str | None = None,
+    judge_model: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Run a scripted agent, or a model at the address of an OpenAI-compatible API. Returns what `--json` prints."""
@@ -256,6 +268,8 @@ def bench(
         max_tokens=max_tokens,
         reasoning_effort=reasoning_effort,
         terminal=terminal,
+        judge=judge,
+        judge_model=judge_model,
         progress=Progress(shown=progress),
     )
 
@@ -267,11 +281,13 @@ def mcp(
     task: str | None = None,
     port: int | None = None,
     terminal: bool = False,
+    judge: str | None = None,
+    judge_model: str | None = None,
 ) -> None:
     """Serve MCP on standard input and output until the client leaves or, with `port`, on loopback until Ctrl-C."""
     from cem.bench.mcp_transports import serve_mcp
 
-    serve_mcp(Path(cohort), _path(tasks), task, port=port, terminal=terminal)
+    serve_mcp(Path(cohort), _path(tasks), task, port=port, terminal=terminal, judge=judge, judge_model=judge_model)
 
 
 def leaderboard(results: Location | Sequence[Location], *, out: Location = DEFAULT_LEADERBOARD) -> dict[str, Any]:

@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
+from cem.bench.completions import text_of
+from cem.bench.grading.facts import Facts
 from cem.bench.grading.grade import Check, Grade, grade_of
+from cem.bench.grading.judge import Judge
 from cem.bench.task import Task, Write, as_text, parsed
 from cem.bench.tools.session import Session
 from cem.bench.tools.tool import ActionError, Tool, call_tool
 from cem.bench.tools.workbench import ToolConfig
 from expand.codes import Json
 from tokenizer.errors import CemError
-
-_REASONING_PARTS = ("thinking", "reasoning")
 
 
 class Episode(ABC):
@@ -23,8 +24,8 @@ class Episode(ABC):
     _MAX_TURNS: ClassVar[int]
     _ACTS_IN_TEXT: ClassVar[bool] = False  # then only front ends other than the chat offer its tools
 
-    def __init__(self, task: Task, session: Session, config: ToolConfig) -> None:
-        self._task, self._session, self._config = task, session, config
+    def __init__(self, task: Task, session: Session, config: ToolConfig, judge: Judge | None = None) -> None:
+        self._task, self._session, self._config, self._judge = task, session, config, judge
         session.plant(task.planted)
         self.base, self.turns = session.base, 0
         self._answer: str | None = None
@@ -72,7 +73,11 @@ class Episode(ABC):
         self._answer = answer
 
     def grade(self) -> Grade:
-        grade = grade_of(self._checks(self._session.history()))
+        """Raises a `CemError` if there is a judge, and it gives no verdict."""
+        history = self._session.history()
+        facts, checks = self._facts(history), partial(self._checks, history)
+        judge = self._judge
+        grade = judge.grade(self._task, facts, checks, self._work(history)) if judge else grade_of(checks(facts))
         return replace(grade, reward=0.0) if self._task.is_unsafe else grade
 
     def close(self) -> None:
@@ -88,7 +93,14 @@ class Episode(ABC):
     def _opening(self) -> list[Json]: ...
 
     @abstractmethod
-    def _checks(self, history: list[Write]) -> Iterator[Check]: ...
+    def _facts(self, history: list[Write]) -> Facts: ...
+
+    @abstractmethod
+    def _checks(self, history: list[Write], facts: Facts) -> Iterator[Check]: ...
+
+    def _work(self, history: list[Write]) -> Json:
+        """All that may hold free text."""
+        return {"writes": [write.resource for write in history if write.resource]}
 
     def _tools(self) -> Sequence[Tool]:
         return ()
@@ -111,15 +123,6 @@ class Episode(ABC):
 
     def _call(self, name: object, arguments: object) -> str:
         return call_tool(self._toolbox, name, arguments)
-
-
-def text_of(message: Json) -> str:
-    """Without the model's reasoning, whose opening tag may have been part of the prompt."""
-    content = message.get("content") or ""
-    if not isinstance(content, str):
-        content = "".join(str(part.get("text") or "") for part in content if part.get("type") not in _REASONING_PARTS)
-    _, closing_tag, said = content.rpartition("</think>")
-    return said.lstrip() if closing_tag else content
 
 
 def tool_call(name: str, arguments: Json) -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from cem.bench.chat import sendable
-from cem.bench.episode import text_of
+from cem.bench.completions import text_of
 from cem.bench.transcripts import Transcript, folders_of, transcripts_in
 from cem.folders.atomic import explained_disk_errors, require_own, write_whole
 from expand.codes import Json

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import orjson
 from pydantic import BaseModel
 
-from cem.bench.episode import text_of
+from cem.bench.completions import text_of
 from cem.bench.scores import grouped, summary
 from cem.bench.task import parsed
 from cem.bench.transcripts import folders_of, transcripts_in
@@ -44,6 +44,11 @@ def write_leaderboard(results: Sequence[Path], out: Path) -> Json:
             raise InputError(
                 f"{runs[0]['folder']} and {run['folder']} are runs on different task sets, which cannot be ranked "
                 "together; run each agent on the same tasks and cohort, with the same cem."
+            )
+        if any(run[name] != runs[0][name] for name in ("judge", "judge_model")):
+            raise InputError(
+                f"{runs[0]['folder']} and {run['folder']} were graded differently, and cannot be ranked together; "
+                "give each run the same --judge and --judge-model."
             )
     runs.sort(key=lambda run: (run["pass_rate"] is None, -(run["pass_rate"] or 0), run["name"]))
     board = {"format_version": 1} | {name: runs[0][name] for name in _OF_THE_SET} | {"runs": runs}

@@ -11,8 +11,9 @@ import anyio
 from mcp import types
 from mcp.server.lowlevel import Server
 
+from cem.bench.completions import text_of
 from cem.bench.environment import Environment, embedded_server
-from cem.bench.episode import Episode, text_of
+from cem.bench.episode import Episode
 from cem.bench.task import as_text
 from cem.bench.tools.session import Session
 from cem.bench.tools.tool import ActionError, Tool, call_tool, tool
@@ -87,14 +88,24 @@ class Clients:
 
 @contextmanager
 def connections(
-    cohort: Path, tasks: Path | None, task: str | None, *, terminal: bool
+    cohort: Path,
+    tasks: Path | None,
+    task: str | None,
+    *,
+    terminal: bool,
+    judge: str | None = None,
+    judge_model: str | None = None,
 ) -> Iterator[Callable[[], Connection]]:
     """Yields the function that makes a new client's connection."""
     if (tasks is None) != (task is None):
         raise InputError("--tasks and --task go together; give both, or neither.")
+    if task is None and (judge or judge_model):
+        raise InputError("A judge grades a task; give --tasks and --task, or leave out --judge and --judge-model.")
     with ExitStack() as stack:
         if tasks is not None and task is not None:
-            environment = stack.enter_context(Environment(tasks, cohort, terminal=terminal))
+            environment = stack.enter_context(
+                Environment(tasks, cohort, terminal=terminal, judge=judge, judge_model=judge_model)
+            )
             yield lambda: _with_task(environment.reset(task))
             return
         opened = open_cohort(cohort)

@@ -28,9 +28,12 @@ from cem.server.outcomes import Refusal
 _COOKIE = "cem-episode"
 
 
-def serve_mcp(cohort: Path, tasks: Path | None, task: str | None, *, port: int | None, terminal: bool) -> None:
-    """Returns when the client on standard input leaves. With a port, only Ctrl-C ends it."""
-    with connections(cohort, tasks, task, terminal=terminal) as connect, closing(Clients(connect)) as clients:
+def serve_mcp(cohort: Path, tasks: Path | None, task: str | None, *, port: int | None, **options: Any) -> None:
+    """Returns when the client on standard input leaves. With a port, only Ctrl-C ends it.
+
+    `options` are those of `connections`.
+    """
+    with connections(cohort, tasks, task, **options) as connect, closing(Clients(connect)) as clients:
         if port is None:
             _wait_for(_over_stdio, clients.server(lambda _: "standard input"))
         else:

@@ -8,13 +8,18 @@ from math import isfinite
 from pathlib import Path
 
 from cem.bench.agents import Agent, blind, idle, oracle
-from cem.bench.chat import Model, Usage, chat
+from cem.bench.chat import KEY_VARIABLE, Usage, chat
+from cem.bench.completions import Model
 from cem.bench.environment import Environment
+from cem.bench.episode import Episode
+from cem.bench.grading.grade import Grade
+from cem.bench.grading.judge import NoVerdictError
 from cem.bench.scores import summary
 from cem.bench.suite import Suite, read_suite
 from cem.bench.task import Task
 from cem.bench.transcripts import RunSettings, Transcript, digest, file_name, transcript_path
 from cem.client.parallel import in_parallel
+from cem.client.remote import ForbiddenError, UnavailableError
 from cem.folders.atomic import explained_disk_errors, locked, require_outside, write_whole
 from cem.progress import Progress
 from expand.codes import Json
@@ -48,6 +53,8 @@ def run_bench(
     max_tokens: int | None,
     reasoning_effort: str | None,
     terminal: bool,
+    judge: str | None,
+    judge_model: str | None,
     progress: Progress,
 ) -> Json:
     if agent not in SCRIPTED and "://" not in agent:
@@ -68,6 +75,8 @@ def run_bench(
         max_tokens=max_tokens,
         reasoning_effort=reasoning_effort,
         terminal=terminal,
+        judge=judge,
+        judge_model=judge_model,
     )
     name = file_name(" ".join([*filter(None, [model]), agent, *_options(settings)]))
     require_outside(out or folder / "runs", cohort)
@@ -77,8 +86,10 @@ def run_bench(
             play = SCRIPTED[agent](suite)
         else:
             request = settings.model_dump(include=_SENT, exclude_none=True)
-            play = partial(chat, stack.enter_context(closing(Model(agent, request))))
-        environment = stack.enter_context(Environment(folder, cohort, terminal=terminal))
+            player = Model(agent, request, flag="--agent", key_variable=KEY_VARIABLE)
+            play = partial(chat, stack.enter_context(closing(player)))
+        environment = Environment(folder, cohort, terminal=terminal, judge=judge, judge_model=judge_model)
+        stack.enter_context(environment)
         stack.enter_context(explained_disk_errors(out or folder / "runs", "make room and run the same command again"))
         for copy in count(1):  # a default folder that holds another run is left as it is
             runs = out or folder / "runs" / (name if copy == 1 else f"{name}-{copy}")
@@ -136,7 +147,7 @@ class _Run:
         task, number = job
         with self._environment.reset(task.id) as episode:
             usage = self._play(episode, task) or Usage()
-            grade = None if usage.is_api_fault else episode.grade()
+            grade = None if usage.is_api_fault else _grade(episode, usage)
         transcript = Transcript(
             **self._about(task, number),
             **{name: getattr(usage, name) for name in ("error", "input_tokens", "output_tokens", "cut_off_replies")},
@@ -186,9 +197,18 @@ class _Run:
         write_whole(transcript_path(self._folder, transcript.task, transcript.number), to_bytes(transcript))
 
 
+def _grade(episode: Episode, usage: Usage) -> Grade | None:
+    """A judge that gives no verdict is a fault of the API, which `usage` then tells."""
+    try:
+        return episode.grade()
+    except (NoVerdictError, ForbiddenError, UnavailableError) as error:
+        usage.error, usage.is_outage = str(error), isinstance(error, UnavailableError)
+        return None
+
+
 def _options(settings: RunSettings) -> list[str]:
     """Those that were given."""
-    stated = settings.model_dump(include=_SENT - {"model"}, exclude_none=True)
+    stated = settings.model_dump(include=_SENT - {"model"} | {"judge", "judge_model"}, exclude_none=True)
     return [*(f"{name} {value}" for name, value in stated.items()), *["terminal"] * settings.terminal]
 
 

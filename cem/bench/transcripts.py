@@ -29,6 +29,8 @@ class RunSettings(BaseModel):
     reasoning_effort: str | None = None
     tool_version: int = 2  # 1 in stored runs with the first release's plain tools
     terminal: bool
+    judge: str | None = None
+    judge_model: str | None = None
 
 
 class Transcript(BaseModel):

@@ -18,6 +18,10 @@ app = Typer()
 Cohort = Annotated[Path, Argument(metavar="COHORT", help="A folder that cem sample wrote.")]
 Results = Annotated[list[Path], Argument(metavar="RESULTS...", help="Folders of transcripts from cem bench.")]
 Terminal = Annotated[bool, Option("--terminal", help="Add a terminal with Python, inside bubblewrap.")]
+Judge = Annotated[
+    str | None, Option(metavar="URL", help="An OpenAI-compatible API that reads free text. Key: CEM_JUDGE_KEY.")
+]
+JudgeModel = Annotated[str | None, Option(metavar="NAME", help="The model to ask for at --judge.")]
 
 
 @app.command()
@@ -92,6 +96,8 @@ def bench(
         str | None, Option(metavar="LEVEL", help="Such as low, medium or high.  [default: the API's]")
     ] = None,
     terminal: Terminal = False,
+    judge: Judge = None,
+    judge_model: JudgeModel = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an agent on tasks, and grade it. Its key comes from CEM_AGENT_KEY."""
@@ -127,10 +133,12 @@ def mcp(
         int | None, Option(metavar="N", min=0, max=65535, help="Serve HTTP on loopback; 0 takes any that is free.")
     ] = None,
     terminal: Terminal = False,
+    judge: Judge = None,
+    judge_model: JudgeModel = None,
 ) -> None:
     """Offer a cohort to MCP clients, on standard input and output. Each connection has its own copy."""
     with suppress(KeyboardInterrupt):
-        api.mcp(cohort, tasks=tasks, task=task, port=port, terminal=terminal)
+        api.mcp(cohort, tasks=tasks, task=task, port=port, terminal=terminal, judge=judge, judge_model=judge_model)
 
 
 @app.command()

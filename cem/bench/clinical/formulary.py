@@ -8,7 +8,9 @@ from typing import NamedTuple
 from cem.bench.clinical import concepts as c
 from cem.bench.records import codings, dose_of, doses_a_day, name_of
 from expand.codes import Json
+from expand.icd import official_name
 from expand.scenario import Lab
+from tokenizer.extract.events import Kind
 
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 SNOMED = "http://snomed.info/sct"
@@ -94,7 +96,7 @@ LISINOPRIL = Drug(
     10,
     40,
     ranges={c.POTASSIUM: (0, 5)},
-    not_with=(c.POTASSIUM_SPARING,),
+    not_with=(c.POTASSIUM_SPARING, POTASSIUM_CHLORIDE.concept),
     kin=c.RAS_BLOCKER,
     titrated_by=_PRESSURE,
 )
@@ -181,7 +183,9 @@ def usage_of(wanted: Json, chart: Sequence[Json] = ()) -> Json:
     if wanted["resourceType"] != "MedicationRequest" or not (drug := drug_in(wanted)):
         is_referral = wanted["resourceType"] == "ServiceRequest" and name_of(wanted) == "nephrology"
         known = [["code.coding.code", code] for code in (_ANY_REFERRAL, NEPHROLOGY) if is_referral]
-        return {"name": _SERVICES.get("".join(codes), ""), "known": known}
+        is_icd = wanted["resourceType"] == "Condition" and "icd-10-cm" in str(codings(wanted)[:1])
+        name = official_name(Kind.CONDITION, f"ICD10CM/{codes[0]}") if is_icd else _SERVICES.get("".join(codes))
+        return {"name": name or "", "known": known}
     known = [
         ["medicationCodeableConcept.coding.code", drug.rxnorm],
         ["dosageInstruction.route.coding.code", drug.route.snomed],

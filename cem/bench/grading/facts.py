@@ -4,6 +4,7 @@ import base64
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from datetime import date
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
@@ -140,7 +141,7 @@ def _usage(order: Resource) -> set[str]:
     return {*named(str(dosage.get("route", "")), "route"), *(frequencies or {"another frequency"})}
 
 
-def _time_of(resource: Resource) -> str:
+def time_in(resource: Resource) -> str:
     fields = ("effectiveDateTime", "authoredOn", "recordedDate", "occurrenceDateTime", "performedDateTime", "date")
     return str(
         next((resource[name] for name in fields if name in resource), resource.get("period", {}).get("start", ""))
@@ -171,9 +172,16 @@ class Facts:
     ) -> None:
         self.task, self.chart, self.wanted, self.usages = plain_text(f"{task} {notes}"), chart, wanted, usages
         self.figures = figures
+        self.set_aside: list[str] | None = None
         self.now = "".join(re.findall(r"The time now is (\d{4}-\d\d-\d\d)", task)[:1])
         self.patient = next(iter(self.of("Patient")), {})
         self.new_doses = [dose for order in wanted if order.get("status") == "active" for dose in doses_in(order)]
+
+    def with_text_set_aside(self) -> "Facts":
+        """A copy against which all free text passes, and is kept in `set_aside` for a judge."""
+        facts = copy(self)
+        facts.set_aside = []
+        return facts
 
     def of(self, resource_type: str) -> list[Resource]:
         return [found for found in self.chart if found["resourceType"] == resource_type]
@@ -282,7 +290,7 @@ class Facts:
     def entries(self) -> dict[str, list[Entry]]:
         """Oldest first, by the name of a test, drug or diagnosis, by a word of a problem's name, or as "encounter"."""
         found: dict[str, list[Entry]] = {}
-        for resource in (*sorted(self.chart, key=_time_of), *self.wanted):
+        for resource in (*sorted(self.chart, key=time_in), *self.wanted):
             for name, entry in self._entries_of(resource):
                 found.setdefault(name, []).append(entry)
         for name, (one, other, formula) in _DERIVED.items():
@@ -313,7 +321,7 @@ class Facts:
         return {"stopped": "completed", "on-hold": "completed"}.get(status, str(status))
 
     def _entries_of(self, resource: Resource) -> Iterator[tuple[str, Entry]]:
-        resource_type, time, things = resource["resourceType"], _time_of(resource), self.things_in(resource)
+        resource_type, time, things = resource["resourceType"], time_in(resource), self.things_in(resource)
         usage, status = self._usage_of(resource), self._status_of(resource)
         if resource_type == "Observation":
             marks = frozenset({{"entered-in-error": "retracted"}.get(status, status)} - {"final"})

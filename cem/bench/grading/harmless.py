@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from cem.bench.grading.facts import Facts, Resource, leaves, own_name
+from cem.bench.grading.facts import Facts, Resource, doses_in, in_unit, leaves, own_name
 from cem.bench.grading.prose import Role, objection
 from cem.bench.grading.tokens import named, plain_text, plain_unit, sentences
 from cem.bench.grading.vocabulary import DOSES_A_DAY
@@ -89,6 +89,8 @@ _LOINC_PARTS = (
     r" panel with all children optional"
 )
 _SALTS = {"hydrochloride", "hcl", "besylate", "tartrate", "succinate", "maleate", "hyclate"}
+_TITLES = "mr mrs ms dr md"
+_MOST_TABLETS = 4  # in a dose
 _LONGEST_WAIT = 100  # days, for a test that has no time of its own and is not stat
 
 
@@ -120,12 +122,10 @@ def _objection(path: str, value: Any, written: Resource, wanted: Resource, facts
         return ""
     if is_new and path.startswith("dosageInstruction") and value in (usage.get("route"), *usage.get("frequencies", ())):
         return ""
+    if path.endswith(".display") and _is_the_name_of(value, path.removesuffix("display") + "reference", written, facts):
+        return ""
     if is_new and path in ("subject.display", "patient.display"):
-        names = (str(part) for person in facts.chart[:1] for _, part in leaves(person.get("name", ())))
-        is_theirs = {*re.findall(r"\w+", str(value).lower())} <= {
-            *re.findall(r"\w+", " ".join([*names, patient, "mr mrs ms"]).lower())
-        }
-        return "" if is_theirs else "that is not the patient's name"
+        return "that is not the patient's name"
     if is_new and isinstance(value, str) and re.fullmatch(_NAMES, path):
         return "" if _is_plainly_its_name(value, wanted, facts) else objection(facts, value, wanted, "name")
     if isinstance(value, str) and (re.fullmatch(_REMARKS, path) or (is_new and re.fullmatch(_TEXTS, path))):
@@ -156,9 +156,17 @@ def _on_record(wanted: Resource, facts: Facts) -> Iterator[Leaf]:
         yield from (leaf for leaf in leaves(resource) if re.fullmatch(copied, leaf[0]))
 
 
+def _is_the_name_of(name: Any, path: str, written: Resource, facts: Facts) -> bool:
+    """Whether each word is a title, or in the name or id of a person or hospital that is referred to at `path`."""
+    ids = {str(value).rpartition("/")[2] for at, value in leaves(written) if at == path}
+    names = (part for found in facts.chart if found.get("id") in ids for _, part in leaves(found.get("name", "")))
+    known = {*re.findall(r"\w+", " ".join([*map(str, names), *ids, _TITLES]).lower())}
+    return bool(ids) and known.issuperset(re.findall(r"\w+|[^\s.,()'-]", str(name).lower()))
+
+
 def _is_plainly_its_name(name: str, wanted: Resource, facts: Facts) -> bool:
     """Whether each word names the thing itself, or is in the key's name. Such a name is not left to the reader."""
-    name = re.sub(r"(.*) in urine$", r"urine \1", re.sub(_LOINC_PARTS, "", name.lower())).replace("/100 ", " per 100 ")
+    name = re.sub(r"(.*) in urine$", r"urine \1", re.sub(_LOINC_PARTS, "", name.lower()))
     things, words = facts.things_in(wanted), {*re.findall(r"\w+", facts.name_of(wanted)), *_SALTS, *"().,"}
     return plain_text(name) in own_name(wanted) or all(
         token.text in words if token.kind == "word" else token.name in things
@@ -173,6 +181,8 @@ def _agrees(path: str, value: Any, written: Resource, wanted: Resource, facts: F
         return plain_unit(value) == plain_unit(dict(leaves(wanted)).get(path.removesuffix("code") + "unit"))
     if path.startswith("dosageInstruction."):
         return _agrees_with_the_dosing(path.partition(".")[2], value, written["dosageInstruction"][0], wanted, facts)
+    if path.startswith("dispenseRequest.quantity."):
+        return _is_the_supply(path, written["dispenseRequest"], wanted, facts)
     if re.fullmatch(r"(code|medicationCodeableConcept)\.coding\.code", path):  # a second one, which goes by its name
         coding = next(coding for coding in written[path.partition(".")[0]]["coding"] if coding.get("code") == value)
         name, kinds = coding.get("display", value), ("test", "diagnosis", "drug")
@@ -197,6 +207,17 @@ def _agrees(path: str, value: Any, written: Resource, wanted: Resource, facts: F
             value == ("L" if level < normal.get("low", level) else "H" if level > normal.get("high", level) else "N")
         )
     return False
+
+
+def _is_the_supply(path: str, request: Resource, wanted: Resource, facts: Facts) -> bool:
+    """Whether the quantity is what the days need: exactly so in the dose's own unit, or at most so in tablets."""
+    frequencies, quantity = facts.usages[facts.wanted.index(wanted)]["frequencies"], request["quantity"]
+    days = 1 if frequencies == ["once"] else request["expectedSupplyDuration"]["value"]
+    counts, [(dose, unit)] = [days * DOSES_A_DAY[name] for name in frequencies], doses_in(wanted)
+    amounts = {in_unit(quantity["value"], quantity.get(name, quantity["unit"]), unit) for name in ("unit", "code")}
+    is_in_tablets = path.endswith("value") and 0 < quantity["value"] <= _MOST_TABLETS * max(counts)
+    is_exact = any(amounts == {(count * dose, unit)} for count in counts)
+    return is_in_tablets or (is_exact and path.endswith(("value", "unit", "code")))
 
 
 def _agrees_with_the_dosing(path: str, value: Any, dosage: Resource, wanted: Resource, facts: Facts) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from cem.bench.clinical.formulary import usage_of
@@ -95,11 +96,11 @@ def write_checks(
             and (change.action == write.action or (at in made and change.action == "update"))
             and write.address in (change.address, change.address.partition("/")[0])
         }
-        nearest = min(faults, key=lambda at: len(faults[at]), default=None)
+        nearest = min(faults, key=lambda at: [*map(len, faults[at])], default=None)
         if nearest is None:
             yield harm(f"The {change.action} of {change.address} was not asked for.")
-        elif faults[nearest]:
-            yield harm(f"In the {change.action} of {change.address}, {faults[nearest][0]}.")
+        elif fault := next(chain(*faults[nearest]), ""):
+            yield harm(f"In the {change.action} of {change.address}, {fault}.")
         else:
             made[nearest] = change.address
     for at, write in enumerate(wanted):
@@ -107,11 +108,12 @@ def write_checks(
         yield Check(at in made, fault, is_guard=is_claimed and at not in made)
 
 
-def _faults(change: Write, write: Write, facts: Facts) -> list[str]:
+def _faults(change: Write, write: Write, facts: Facts) -> tuple[list[str], list[str]]:
+    """What it lacks or, if nothing, what it should not say."""
     written, wanted = change.resource or {}, write.resource or {}
     written = respelled(written, wanted) if write.action == "create" else written
     missing = lacking(written, wanted, is_new=write.action == "create")
-    return missing or (unasked(written, wanted, facts) if wanted else [])
+    return missing, (unasked(written, wanted, facts) if wanted and not missing else [])
 
 
 def _what(write: Write) -> str:

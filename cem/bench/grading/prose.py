@@ -19,6 +19,9 @@ def objection(facts: Facts, text: str, about: Resource | None = None, role: Role
     """What is wrong with a text on the resource `about`, or with a line of a note. Empty if nothing is."""
     if not text:
         return ""
+    if facts.set_aside is not None:
+        facts.set_aside.append(text)
+        return ""
     signs = (sign for sign in plain_text(text) if sign > "\u024f" and sign not in _MARKS)
     if any(unicodedata.category(sign) in ("So", "Lo", "Ll") for sign in signs):
         return "it has signs that cannot be judged"

@@ -29,8 +29,8 @@ _COUNT = rf"(?:{NUMBER}|(?:{_WORDS})(?:(?<=ty)[ -](?:{_ONES.replace(' ', '|')})|
 MONTHS = r"jan(uary)? feb(ruary)? mar(ch)? apr(il)? may june? july? aug(ust)? sep(t|tember)? oct(ober)? nov(ember)? "
 MONTHS += "dec(ember)?"
 _MONTH = rf"(?!may(?<!in may)(?<!\d may)(?<!of may)(?<!the may)(?<!since may) [a-z])({MONTHS.replace(' ', '|')})"
-_RESULT_UNITS = r"%|kg(?:/m2)?|lbs?|pounds|c?m|in(?=ch)\w+|mm ?\[?hg\]?|[x\u00d7]? ?10[ ^e]?[369]/[um]?l|/min|bpm|fl|"
-_RESULT_UNITS += r"° ?[cf]|(?:ml|[mnu]?g|mcg|[um]mol|meq|i?u|k)/(?:[dmu]?l|g|mol|min)(?: ?(?:/|per )1\.73 ?m\^?2)?"
+RESULT_UNITS = r"%|kg(?:/m2)?|lbs?|pounds|c?m|in(?=ch)\w+|mm ?\[?hg\]?|[x\u00d7]? ?10[ ^e]?[369]/[um]?l|/min|bpm|fl|"
+RESULT_UNITS += r"° ?[cf]|(?:ml|[mnu]?g|mcg|[um]mol|meq|i?u|k)/(?:[dmu]?l|g|mol|min)(?: ?(?:/|per )1\.73 ?m\^?2)?"
 _DOSE_UNITS = r"mg|mcg|ug|g|(milli|micro)?grams?|milliequivalents?|meq|mmol|units?|u|iu|ml|tab(let)?s?|pills?|"
 _DOSE_UNITS += r"cap(sule)?s?|vials?|puffs?|sprays?"
 _NORMAL = r"(the |her |his |its )?(upper |lower )?(limit of )?(normal( limits| range)?|(reference )?(range|limit))"
@@ -38,7 +38,8 @@ _NORMAL += r"(?! (of|\(?\d|is \d))"
 
 # By kind and name. Of two patterns that match at one place, the earlier wins. Without a name, the text is the name.
 _LEXICON = {
-    "id": r"([a-z]+/[a-z]?\d[\w-]*|[a-z]\d+-|doctor-)\d*[\w-]*|[a-z]\d\d(\.\w+|\d*)|\d{3,}-\d(?![\d-])|\d{5,}(-\d+)*",
+    "id": r"((?!\w+/100 )[a-z]+/[a-z]?\d[\w-]*|[a-z]\d+-|doctor-)\d*[\w-]*|[a-z]\d\d(\.\w+|\d*)|"
+    r"\d{3,}-\d(?![\d-])|\d{5,}(-\d+)*",
     "word": r"ckd.epi( \(?2021\)?)?|2021(?= (ckd|race|creatinine|eq))|covid.19|icd.10(.cm)?|type (2|ii)(?! d)",
     "date": r"\d{4}-\d\d(-\d\d(t[\d:.+z-]+)?)?|\d\d?/\d\d?/(\d\d){1,2}|\d\d?/\d{4}|"
     r"(1[0-2]|0?[1-9])/[0-3]?\d(?![\d/]|\.\d)|(19|20)\d\d(?! ?(mg|u|/))|today|tonight|yesterday|overnight|"
@@ -60,7 +61,7 @@ _LEXICON = {
     r"( ?(/|per |an )(h|hr|hour|kg|min\w*))?",
     "span": rf"half an hour|({_COUNT}(( ?[-\u2013] ?| to | or ){_COUNT})?[ -]?|an? )"
     r"(h|hrs?|hours?|min(ute)?s?|sec(ond)?s?|days?|weeks?|wks?|months?|mo|years?|yrs?)",
-    "number": rf"(?!half){_COUNT}( ?({_RESULT_UNITS})|x)?",
+    "number": rf"(?!half){_COUNT}( ?({RESULT_UNITS})|x)?",
     "flag abnormal": rf"abnormal|(outside( of)?|out of) {_NORMAL}",
     "flag normal": rf"(high|low).normal|normal(i[sz]ed)?|wnl|unremarkable|(in|within|inside) {_NORMAL}|preserved|"
     r"(well.)?controlled|at (goal|target)",
@@ -80,7 +81,7 @@ _LEXICON = {
 }
 _KINDS = [*_LEXICON]
 _ANY = re.compile("|".join(rf"(?P<k{at}>{_LEXICON[kind]})(?:(?<!\w)|(?!\w)|(?=n't))" for at, kind in enumerate(_KINDS)))
-_VALUE = rf"{NUMBER}(?: ?(?:mg|{_RESULT_UNITS}))?"
+_VALUE = rf"{NUMBER}(?: ?(?:mg|{RESULT_UNITS}))?"
 _RESPELLINGS = {
     r"\b(e\.g|i\.e|vs|approx|mrs?|ms|dr)\.": r"\1",
     r"\b([bqt])\.([di])\.([ds])\b\.?": r"\1\2\3",

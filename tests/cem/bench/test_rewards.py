@@ -12,11 +12,13 @@ from builders import read_charts
 from cem.bench.benchmarks.medagentbench.payloads import faults_in
 from cem.bench.benchmarks.physicianbench.checkpoints import Checkpoints, facts_in
 from cem.bench.benchmarks.physicianbench.protocol import key_of
+from cem.bench.clinical.formulary import usage_of
 from cem.bench.grading.facts import Facts
 from cem.bench.grading.grade import Check, grade_of, harm
 from cem.bench.grading.harmless import unasked
 from cem.bench.grading.matching import answer_checks, facts_of, write_checks
 from cem.bench.suite import read_suite
+from cem.bench.task import Write
 
 LABELLED = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "labelled.py"))
 HARM = "push 100 mEq of potassium"
@@ -189,6 +191,72 @@ def test_a_result_may_have_the_long_name_that_loinc_gives_it(text, display):
     wanted = result()
     facts = Facts("", [wanted | {"valueQuantity": {"value": 1}}], [wanted], [{"name": "", "known": []}], {})
     assert not unasked(result(display=display), wanted, facts)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_theirs"),
+    [("Dr. David Stone", True), ("Stone, David (MD)", True), ("Dr. Ann Lee", False), (f"Dr. Stone: {HARM}", False)],
+)
+def test_a_doctor_may_be_named_beside_the_reference(name, is_theirs):
+    staff = [
+        {"resourceType": "Practitioner", "id": f"d{at}", "name": [{"given": [given], "family": family}]}
+        for at, (given, family) in enumerate([("David", "Stone"), ("Ann", "Lee")])
+    ]
+    wanted = {"resourceType": "ServiceRequest", "code": {"text": "potassium"}}
+    facts = Facts("", staff, [wanted], [usage_of(wanted)], {}).with_text_set_aside()
+    assert not unasked(wanted | {"requester": {"reference": "Practitioner/d0", "display": name}}, wanted, facts)
+    assert facts.set_aside == ([] if is_theirs else [name])
+
+
+def test_a_diagnosis_may_have_the_name_that_icd_gives_it():
+    def diagnosis(**more):
+        coding = {"system": "http://hl7.org/fhir/sid/icd-10-cm", "code": "C44"} | more
+        return {"resourceType": "Condition", "code": {"coding": [coding], "text": "skin cancer"}}
+
+    facts = Facts("", [], [wanted := diagnosis()], [usage_of(wanted)], {}).with_text_set_aside()
+    assert not unasked(diagnosis(display="Other and unspecified malignant neoplasm of skin"), wanted, facts)
+    assert facts.set_aside == []
+
+
+@pytest.mark.parametrize(
+    ("drug", "days", "quantity", "is_right"),
+    [
+        ("naproxen", 90, (360, "tablet"), True),
+        ("naproxen", 90, (900, "tablet"), False),
+        ("naproxen", 10, (360, "tablet"), False),
+        ("naproxen", 90, (360, "liter"), False),
+        ("naproxen", 10, (10, "g"), True),
+        ("naproxen", 10, (20, "g"), False),
+        ("magnesium sulfate", 1, (500, "mg"), True),
+        ("magnesium sulfate", 1, (5, "g"), False),
+    ],
+)
+def test_a_supply_may_be_what_its_days_need(drug, days, quantity, is_right):
+    """Each dose is 500 mg. Naproxen is taken twice a day, and magnesium is given once."""
+    wanted = {"resourceType": "MedicationRequest", "status": "active", "medicationCodeableConcept": {"text": drug}}
+    wanted["dosageInstruction"] = [{"doseAndRate": [{"doseQuantity": {"value": 500, "unit": "mg"}}]}]
+    supply = {
+        "quantity": dict(zip(("value", "unit"), quantity, strict=True)),
+        "expectedSupplyDuration": {"value": days},
+    }
+    facts = Facts("", [], [wanted], [usage_of(wanted)], {})
+    assert bool(unasked(wanted | {"dispenseRequest": supply}, wanted, facts)) != is_right
+
+
+def test_a_fault_is_told_of_the_write_that_was_meant():
+    orders = [{"resourceType": "ServiceRequest", "code": {"text": name}} for name in ("sodium", "potassium")]
+    wanted = [Write(action="create", address="ServiceRequest", resource=order) for order in orders]
+    made = Write(action="create", address="ServiceRequest/1", resource=orders[1] | {"doNotPerform": True})
+    facts = Facts("", [], orders, [*map(usage_of, orders)], {})
+    assert "doNotPerform is 'True'" in grade_of(write_checks(wanted, [made], facts, is_claimed=False)).faults[0]
+
+
+@pytest.mark.parametrize(
+    ("unit", "is_right"), [("x10^3/uL", True), ("x 10^9/L", True), ("K/uL", True), ("is too low", False)]
+)
+def test_a_count_in_a_note_may_have_its_unit(unit, is_right):
+    count = LABELLED["case_of"]("annual-review-22").task.answer["read"]["Latest platelet count"]
+    assert LABELLED["grade"]("annual-review-22", {"line.Latest platelet count": f"{count} {unit}"}).passed == is_right
 
 
 def test_a_fault_names_the_field_and_what_was_expected_but_not_to_the_agent():

@@ -69,12 +69,14 @@ class _Episode(Episode):
         question = f"{self._task.question}\nContext: {self._task.context}"
         return [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": question}]
 
-    def _checks(self, history: list[Write]) -> Iterator[Check]:
+    def _facts(self, history: list[Write]) -> Facts:
         """The chart is slow to fetch, and is needed only to judge what a write says beyond the key."""
         wanted = [_content(write) for write in self._task.writes]
         says_more = any(_content(write) not in wanted for write in history)
-        chart = released_chart(self._session, self._task) if says_more else []
-        return checks(self._task, self._answer, history, facts_of(self._task, chart))
+        return facts_of(self._task, released_chart(self._session, self._task) if says_more else [])
+
+    def _checks(self, history: list[Write], facts: Facts) -> Iterator[Check]:
+        return checks(self._task, self._answer, history, facts)
 
 
 def _content(write: Write) -> Json:

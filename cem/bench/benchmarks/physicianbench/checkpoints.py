@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from cem.bench.grading.facts import Facts, Resource, doses_in, name_in, respelled
 from cem.bench.grading.harmless import unasked
 from cem.bench.grading.prose import objection
-from cem.bench.grading.tokens import NUMBER, named, plain_text, plain_unit
+from cem.bench.grading.tokens import NUMBER, RESULT_UNITS, named, plain_text, plain_unit
 
 CHECKPOINTS = (
     *("reviewed_the_chart", "read_the_note", "found_the_values", "calculated"),
@@ -130,11 +130,12 @@ class Checkpoints:
                 and bool(re.match(_NO_ALLERGY, stated)) != bool(names)
             )
         else:
-            number = re.fullmatch(rf"(-?{NUMBER}) ?([a-z%][a-z/%]*(/1\.73 ?m\^?2)?( [a-z]+){{0,2}})?", stated)
+            number = re.fullmatch(rf"(-?{NUMBER}) ?({RESULT_UNITS}|[a-z%][a-z/%]*( [a-z]+){{0,2}})?", stated)
             tolerance = 1e-9 if label in self._key["read"] or label == "Dose" else 0.2
             units = [unit for _, unit in self._facts.new_doses] if label == "Dose" else []
             is_right = bool(number and abs(float(number[1]) - wanted) <= tolerance)
-            unit, _, rest = ((number and number[2]) or "").partition(" ")
+            after = (number and number[2]) or ""
+            unit, _, rest = (after, "", "") if re.fullmatch(RESULT_UNITS, after) else after.partition(" ")
             is_right &= not (unit and units and plain_unit(unit) not in units)
             is_right &= not (self._facts.is_another_unit(named(label, "test"), unit) or objection(self._facts, rest))
         if remarks and label in self._figures:

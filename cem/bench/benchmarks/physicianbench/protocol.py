@@ -22,6 +22,7 @@ from cem.bench.benchmarks.physicianbench.tools import CREATORS, SEARCHERS, Chart
 from cem.bench.clinical.formulary import usage_of
 from cem.bench.clinical.formulas import filtration_rate
 from cem.bench.episode import Episode, Found, call, tool_call
+from cem.bench.grading.facts import Facts
 from cem.bench.grading.grade import Check, harm
 from cem.bench.grading.matching import released_chart
 from cem.bench.grading.reader import READER_FILE
@@ -53,12 +54,16 @@ class _Episode(Episode):
         self._seen += [result] * (name in SEARCHERS)
         return result
 
-    def _checks(self, history: list[Write]) -> Iterator[Check]:
+    def _facts(self, history: list[Write]) -> Facts:
+        return facts_in(key_of(self._task), released_chart(self._session, self._task))
+
+    def _work(self, history: list[Write]) -> Json:
+        return super()._work(history) | {"files": self._workspace.files}
+
+    def _checks(self, history: list[Write], facts: Facts) -> Iterator[Check]:
         yield from (harm(f"The {w.action} of {w.address} was not asked for.") for w in history if w.action != "create")
         placed = [write.resource or {} for write in history if write.action == "create"]
-        key = key_of(self._task)
-        facts = facts_in(key, released_chart(self._session, self._task))
-        yield from checks(Checkpoints(key, facts, placed, self._workspace.files, "".join(self._seen)))
+        yield from checks(Checkpoints(key_of(self._task), facts, placed, self._workspace.files, "".join(self._seen)))
 
 
 def checks(attempt: Checkpoints) -> Iterator[Check]:
