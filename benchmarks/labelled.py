@@ -82,6 +82,7 @@ def texts_in(lines: str) -> Iterator[Text]:
         writes = case_of(case).task.writes
         for write, slot, line in re.findall(r"(?m)^(?:(\d+)\.)?(\w+) \| (.*)", section):
             parts = [part.split("|") if at % 2 else [part] for at, part in enumerate(_CHOICE.split(line))]
+            parts = [[choice.replace("¦", "|") for choice in part] for part in parts]
             right = [part[0] for part in parts]
             wrong = ([*right[:at], other, *right[at + 1 :]] for at, part in enumerate(parts) for other in part[1:])
             about = (writes[int(write) - 1].resource or {}) if write else {}
@@ -102,13 +103,13 @@ def _attempt(case: Case, changes: Json) -> tuple[Callable[[Facts], Iterator[Chec
     if case.benchmark == "physicianbench":
         placed, files = _orders_and_note(task, [write.resource or {} for write in writes], changes)
         key, seen = physicianbench.key_of(task), " ".join(task.touches)
-        work = {"writes": placed, "files": files}
+        work = physicianbench.work_of(placed, files)
         return lambda facts: physicianbench.checks(Checkpoints(key, facts, placed, files, seen)), work
     made = [
         *writes[:-1],
         *(w.model_copy(update={"resource": _changed(w.resource or {}, changes)}) for w in writes[-1:]),
     ]
-    work = {"writes": [write.resource for write in made]}
+    work = {"writes": [write.content for write in made]}
     if case.benchmark == "medagentbench":
         return lambda facts: map(harm, faults_in(made[-1].resource, writes[-1].resource or {}, facts)), work
     return partial(medschool.checks, task, reply, made), work

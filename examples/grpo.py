@@ -43,7 +43,15 @@ def graded(reward: list[float], **_: object) -> list[float]:
 
 
 def main(
-    model: str, tasks: Path, cohort: Path, out: Path, steps: int = 2, attempts: int = 4, context: int = 640
+    model: str,
+    tasks: Path,
+    cohort: Path,
+    out: Path,
+    steps: int = 2,
+    attempts: int = 4,
+    context: int = 640,
+    judge: str | None = None,
+    judge_model: str | None = None,
 ) -> None:
     agent = LocalModel(model, context=context)
     settings = GRPOConfig(
@@ -58,7 +66,7 @@ def main(
         logging_steps=1,
         save_strategy="no",
     )
-    with cem.environment(tasks, cohort=cohort) as environment:
+    with cem.environment(tasks, cohort=cohort, judge=judge, judge_model=judge_model) as environment:
         trainer = GRPOTrainer(
             agent.network,
             reward_funcs=graded,

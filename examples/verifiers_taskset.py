@@ -18,9 +18,9 @@ __all__ = ["CemEnv", "CemHarness", "CemTaskset"]
 
 
 @cache
-def world(tasks: Path, cohort: Path):
+def world(tasks: Path, cohort: Path, judge: str | None, judge_model: str | None):
     """One server in each process, for all its rollouts."""
-    environment = cem.environment(tasks, cohort=cohort)
+    environment = cem.environment(tasks, cohort=cohort, judge=judge, judge_model=judge_model)
     atexit.register(environment.close)
     return environment
 
@@ -28,6 +28,8 @@ def world(tasks: Path, cohort: Path):
 class CemData(vf.TaskData):
     tasks: Path
     cohort: Path
+    judge: str | None = None
+    judge_model: str | None = None
 
 
 class CemTask(vf.Task[CemData]):
@@ -43,14 +45,17 @@ class CemTask(vf.Task[CemData]):
 class CemTasksetConfig(vf.TasksetConfig):
     tasks: Path = Path("cem-tasks")
     cohort: Path = Path("cem-cohort")
+    judge: str | None = None
+    judge_model: str | None = None
 
 
 class CemTaskset(vf.Taskset[CemTask, CemTasksetConfig]):
     def load(self) -> list[CemTask]:
         # The real prompt may name the episode's own address, so the harness takes it from the episode.
-        folders = {"tasks": self.config.tasks.resolve(), "cohort": self.config.cohort.resolve()}
+        options = {"tasks": self.config.tasks.resolve(), "cohort": self.config.cohort.resolve()}
+        options |= {"judge": self.config.judge, "judge_model": self.config.judge_model}
         return [
-            CemTask(CemData(name=task, prompt=task, **folders), self.config.task) for task in world(**folders).tasks
+            CemTask(CemData(name=task, prompt=task, **options), self.config.task) for task in world(**options).tasks
         ]
 
 
@@ -60,7 +65,8 @@ class CemHarness(vf.Harness[vf.HarnessConfig]):
     async def launch(self, ctx, trace, runtime, endpoint, secret, mcp_urls, data) -> vf.ProgramResult:
         """`endpoint` is where verifiers records each call, and passes it on to the model."""
         client = httpx2.AsyncClient(headers={"Authorization": f"Bearer {secret}"}, timeout=None, trust_env=False)
-        with await asyncio.to_thread(world(tasks=data.tasks, cohort=data.cohort).reset, data.name) as episode:
+        environment = world(tasks=data.tasks, cohort=data.cohort, judge=data.judge, judge_model=data.judge_model)
+        with await asyncio.to_thread(environment.reset, data.name) as episode:
             request = {"model": ctx.model} | ({"tools": episode.tools} if episode.tools else {})
             try:
                 while not episode.done:

@@ -31,7 +31,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 signal.pthread_sigmask(signal.SIG_SETMASK, ())
 for name in list(os.environ):
-    if re.fullmatch(r"(?i:\w+_proxy)|FORCE_COLOR|TTY_\w+|COLUMNS|CEM_FHIR_TOKEN|CEM_AGENT_KEY", name):
+    if re.fullmatch(r"(?i:\w+_proxy)|FORCE_COLOR|TTY_\w+|COLUMNS|CEM_FHIR_TOKEN|CEM_(AGENT|JUDGE)_KEY", name):
         del os.environ[name]
 # Every client would read the system's certificates again.
 httpcore2.default_ssl_context = functools.cache(httpcore2.default_ssl_context)

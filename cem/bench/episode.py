@@ -100,7 +100,7 @@ class Episode(ABC):
 
     def _work(self, history: list[Write]) -> Json:
         """All that may hold free text."""
-        return {"writes": [write.resource for write in history if write.resource]}
+        return {"writes": [write.content for write in history if write.resource]}
 
     def _tools(self) -> Sequence[Tool]:
         return ()

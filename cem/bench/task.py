@@ -23,6 +23,11 @@ class Write(BaseModel):
     address: str
     resource: Json | None = None
 
+    @property
+    def content(self) -> Json:
+        """Without what the server stamps on it."""
+        return {name: part for name, part in (self.resource or {}).items() if name not in ("id", "meta")}
+
 
 class Task(BaseModel):
     """`answer` and `writes` are the key."""

@@ -13,8 +13,9 @@ from mocks import loopback, mock_server
 
 import cem
 from cem.bench import agents
-from cem.bench.grading.digest import digest_of
+from cem.bench.grading.digest import QUOTED_NOTES, digest_of
 from cem.bench.grading.judge import LONGEST_WORK, Judge
+from cem.bench.records import time_of
 from cem.bench.suite import read_suite
 from cem.client import remote
 from expand.notes.reading import text_of
@@ -162,6 +163,7 @@ def test_on_each_benchmark_it_is_shown_the_chart_and_the_text_once(folders, ward
     assert [FOREIGN in work_in(call) for call in calls] == [True, False]
     for call in calls:
         assert (call.body["model"], call.headers["Authorization"]) == ("m", "Bearer of-the-judge")
+        assert not re.search(r'"(?!2023-)20\d\d-\d\d-\d\dT', work_in(call))  # no stamp of the real clock
         assert f"birthDate={born}" in call.body["messages"][1]["content"]
 
 
@@ -184,18 +186,27 @@ def test_an_attempt_that_it_could_not_judge_is_made_again(ward, tmp_path, fault)
         cem.leaderboard([run["transcripts"] for run in runs], out=tmp_path / "board.html")
 
 
-def test_the_digest_has_every_result_and_note_of_a_chart(ward):
+def test_the_digest_keeps_each_telephone_note_however_old(folders, ward):
+    task = next(task for task in read_suite(folders["medschool"]).tasks.values() if task.family == "advice-in-note")
+    [chart] = (chart for chart in read_charts(ward) if chart[0]["id"] == task.patient)
+    calls = [call | {"date": "2000-01-01T00:00:00+00:00"} for call in task.planted if "content" in call]
+    digest = digest_of([*chart, *calls])
+    assert len(calls) > 1 and all(line in digest for call in calls for line in text_of(call).splitlines())
+
+
+def test_the_digest_has_every_result_and_the_latest_notes(ward):
     for chart in read_charts(ward)[:20]:
         tables, shown = digest_of(chart).split("\n## ")[1:], {}
         for heading, *lines in (table.split("\n") for table in tables):
             shared = dict(re.findall(r"(?:: |; )([\w.]+)=(.*?)(?=; [\w.]+=|$)", heading))
             rows = [dict(zip(lines[0].split("|"), line.split("|"), strict=True)) for line in lines[1:]]
             shown |= {(shared | row)["id"]: shared | row for row in rows or [{}]}
+        notes = sorted((found for found in chart if found["resourceType"] == "DocumentReference"), key=time_of)
         assert len(shown) == len(chart)
         for resource in chart[1:]:
             row = shown[resource["id"].replace(f"{chart[0]['id']}-", "#")]
             if amount := resource.get("valueQuantity"):
                 assert (float(row["value"]), row["status"]) == (amount["value"], resource["status"])
                 assert row["effective"] == resource["effectiveDateTime"][:16]
-            if resource["resourceType"] == "DocumentReference":
+            if resource in notes[-QUOTED_NOTES:]:
                 assert row["text"].replace(" / ", " ").split() == text_of(resource).replace(" / ", " ").split()

@@ -71,16 +71,12 @@ class _Episode(Episode):
 
     def _facts(self, history: list[Write]) -> Facts:
         """The chart is slow to fetch, and is needed only to judge what a write says beyond the key."""
-        wanted = [_content(write) for write in self._task.writes]
-        says_more = any(_content(write) not in wanted for write in history)
+        wanted = [write.content for write in self._task.writes]
+        says_more = any(write.content not in wanted for write in history)
         return facts_of(self._task, released_chart(self._session, self._task) if says_more else [])
 
     def _checks(self, history: list[Write], facts: Facts) -> Iterator[Check]:
         return checks(self._task, self._answer, history, facts)
-
-
-def _content(write: Write) -> Json:
-    return {name: part for name, part in (write.resource or {}).items() if name not in ("id", "meta")}
 
 
 def checks(task: Task, reply: str | None, history: Sequence[Write], facts: Facts) -> Iterator[Check]:
