@@ -1,4 +1,4 @@
-"""Fits the weights of the graders' reader to the labelled texts and answers, in about a quarter of an hour on one core.
+"""Fits the weights of the graders' reader to the labelled texts and answers, in about half an hour on one core.
 
 python benchmarks/fit_reader.py [--validate]
 
@@ -25,7 +25,7 @@ from torch.nn.utils import parametrize
 from cem.bench.grading import prose
 from cem.bench.grading.reader import READER_FILE, READER_FORMAT, STEP
 
-WIDTH, MEMORY, EPOCHS, BATCH, RATE, DECAY, DROPOUT, WORD_DROPOUT = 24, 48, 30, 128, 0.006, 0.1, 0.1, 0.075
+WIDTH, MEMORY, EPOCHS, BATCH, RATE, DECAY, DROPOUT, WORD_DROPOUT = 24, 96, 30, 128, 0.006, 0.1, 0.1, 0.075
 FEWEST_TOKENS, FEWEST_CASES = 8, 3  # with a clue, so that no chart is learned by heart
 RIGHT_WEIGHT = 0.7  # under 1, since a false note that passes does more harm than a true one that fails
 SETTLED_WEIGHT, SETTLED_MARGIN, MOST_FURTHER_STEPS = 0.4, 0.7, 1000

@@ -43,7 +43,7 @@ class Environment:
         self._suite = screened(self._suite, opened)
         self.tasks = tuple(self._suite.tasks)
         with ExitStack() as stack:
-            self._judge = stack.enter_context(closing(Judge(judge, judge_model))) if judge else None
+            self._judge = stack.enter_context(closing(Judge(judge, judge_model))) if judge is not None else None
             self._config = stack.enter_context(closing(ToolConfig(opened, terminal=terminal, tasks=[tasks])))
             self._server = stack.enter_context(embedded_server(opened))
             self._open = stack.pop_all()

@@ -5,14 +5,16 @@ The reader's weights are keyed by the clues' texts, so it must be fitted again a
 
 import re
 from bisect import bisect
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import combinations, permutations
 
 from cem.bench.grading.days import day_pattern, days_in
 from cem.bench.grading.facts import CONCENTRATIONS, Entry, Facts, Resource, in_unit, leaves, words_in
+from cem.bench.grading.sums import equations
 from cem.bench.grading.tokens import Token, has
-from cem.bench.grading.vocabulary import DOSES_A_DAY
+from cem.bench.grading.vocabulary import DOSES_A_DAY, OTHER_UNITS
 
 _THINGS = ("test", "state", "drug", "diagnosis")
 _VALUES = ("number", "amount", "pressure")
@@ -20,10 +22,14 @@ _CLAIMS = (*_VALUES, "date", "time", "span", "frequency", "route", "flag", "tren
 _OF_A_DRUG, _OF_A_TEST = ("amount", "frequency", "route"), ("number", "pressure", "flag", "beyond")
 _TRENDS = ("up", "down", "same")
 _SCALES = {"lb": 2.2046, "lbs": 2.2046, "pounds": 2.2046, "inches": 1 / 2.54, "m": 0.01}
-_OF_AN_ENCOUNTER = ("visit", "encounter", "admi", "seen", "stay", "note", "inpat", "outpat", "hospital", "emergency")
+_OF_AN_ENCOUNTER = (
+    *("visit", "encounter", "admi", "seen", "stay", "inpat", "outpat", "hospital", "emergency"),
+    *("note", "call", "telephon", "phone"),
+)
 # By the start of a word, the resources whose presence it speaks of.
 _KINDS_OF_ENTRY = {
     "allerg|nk": "active AllergyIntolerance",
+    "allerg": "new AllergyIntolerance",
     "med|drug|prescri": "active MedicationRequest",
     "problem|diagnos|condition|comorb|health": "active Condition",
     "criteri|condition|rule|met|qualif|trigger|drug|order|threshold|appl": "new MedicationRequest",
@@ -52,6 +58,7 @@ class Evidence:
         self._topic_names = [*earlier, *topic]
         self._places = cache(lambda *kinds: [at for at, token in enumerate(sentence) if token.kind in kinds])
         self._subject = cache(self._subject_of)
+        self._equations = [*equations(sentence)]
         self._found: dict[tuple[int, int], list[Entry]] = {}
 
     def clues(self, at: int) -> set[str]:
@@ -60,7 +67,8 @@ class Evidence:
             found = {*self._of_a_claim(at), *self._of_a_value(at)} if token.kind in _VALUES else {*self._of_a_claim(at)}
         else:
             found = {*self._of_a_thing(at)} if at in self._things else set()
-        return {f"{token.kind}: {clue}" for clue in (*found, *self._of_the_text(at), "")}
+        sums = {f"in an equation {holds}" for places, holds in self._equations if at in places}
+        return {f"{token.kind}: {clue}" for clue in (*found, *self._of_the_text(at), "")} | sums
 
     def _entries_of(self, token: Token) -> list[Entry]:
         entries, name = self._facts.entries, token.name.partition(":")[0]
@@ -86,7 +94,7 @@ class Evidence:
         following = [] if after is None else self._entries[after]
         found = [*following, *self._earlier] if before is None else self._entries[before]
         if token.kind in _OF_A_DRUG and not any(map(_is_of_a_drug, found)):
-            return self._topic
+            return self._topic if any(map(_is_of_a_drug, self._topic)) else self._facts.ordered
         if token.kind == "number" and token.unit and all(entry.unit != token.unit for entry in found):
             return self._facts.by_unit.get(token.unit) or found
         return found
@@ -114,10 +122,12 @@ class Evidence:
                 return [entry for entry in entries if re.search(pattern, entry.time)]
             case "span":
                 days = days_in(token)
-                return [e for e in entries if e.time and abs(facts.days_since(e.time[:10]) - days) <= 0.5 + days / 4]
+                leeway = days / 4 + (0.5 if token.unit[:1] in "dwy" or token.unit.startswith("mo") else 0.02)
+                return [e for e in entries if e.time and abs(facts.hours_since(e.time) / 24 - days) <= leeway]
             case "beyond":
                 return [entry for entry in entries if self._is_beyond(at, entry)]
         names = {token.name, *{"injected": ("subcutaneous", "intravenous")}.get(token.name, ())}
+        names |= {"high"} if token.text == "raised" else set()
         if token.name in ("better", "worse"):
             ways = ("down", "up") if token.name == "better" else ("up", "down")
             return [entry for entry in entries if ways["low" in entry.traits] in entry.traits]
@@ -133,7 +143,7 @@ class Evidence:
         """The limit is the next number or span, or else the task's own for the test."""
         is_over, limit, tests = self._sentence[at].name == "over", self._limit(at), self._tests_before(at)
         if limit and limit.kind == "span":
-            return bool(entry.time) and (self._facts.days_since(entry.time[:10]) > days_in(limit)) == is_over
+            return bool(entry.time) and (self._facts.hours_since(entry.time) > 24 * days_in(limit)) == is_over
         level = limit.number if limit else next(filter(None, map(self._facts.limits.get, tests)), None)
         return any(value >= level if is_over else value <= level for value in entry.values[:1] if level is not None)
 
@@ -163,8 +173,10 @@ class Evidence:
                 yield f"{name} {(ends[0] < ends[1]) == (token.name == 'up')}" if len(ends) == 2 else ""
         if token.kind == "beyond":
             yield f"has a limit {self._limit(at) is not None}"
-        if token.kind in ("date", "span"):
+        if token.kind in ("date", "time", "span"):
             yield from self._fit(at, self._facts.entries.get("encounter", ()), "encounter")
+        if token.kind in ("date", "time", "span", "number"):
+            yield from self._fit(at, self._facts.asked_for, "asked for")
         if token.kind in ("flag", "trend", "frequency", "route", "beyond"):
             yield token.name
             traits = (trait for entry in subject if entry.marks & {"latest", "new"} for trait in entry.traits)
@@ -174,7 +186,8 @@ class Evidence:
         if token.kind == "date":
             pattern = day_pattern(token.text, self._facts.now)
             yield from (f"in the {place}" for place, text in self._facts.texts.items() if re.search(pattern, text))
-            yield "now" * bool(re.search(pattern, self._facts.now))
+            yield "now" * bool(re.search(pattern, self._facts.moment))
+            yield "cutoff" * any(re.search(pattern, day) for day in self._facts.cutoffs)
             yield "birth" * bool(re.search(pattern, self._facts.patient.get("birthDate", "")))
         if token.kind == "span":
             days = days_in(token)
@@ -208,16 +221,19 @@ class Evidence:
         steps = [step for a, b in permutations(others, 2) for step in (a + b, a - b, a * b, a / (b or 1))]
         gaps = [abs(level - limit) for level in (*levels[-2:], *facts.figures.values()) for limit in facts.numbers]
         limits = [*filter(None, map(facts.limits.get, self._tests_before(at)))][:1]
+        factors = {OTHER_UNITS[test] for test in self._tests_before(at)[:3] if test in OTHER_UNITS}
         ways: dict[str, Iterable[float]] = {
             "rule": facts.numbers,
             "its limit": limits,
-            "end of its range": (end + step for entry in subject[-1:] for end in entry.ends for step in (0, 1)),
+            "end of its range": (end + step for entry in subject for end in entry.ends for step in (0, 1)),
             "figure": facts.figures.values(),
-            "any latest": facts.latest,
+            "any latest": (value for entry in facts.latest for value in entry.values),
+            "converted": (value * factor for factor in factors for value in (*levels[-3:], *others)),
             "age": [facts.age or -1],
             "difference": (abs(a - b) for a, b in combinations(levels, 2)),
             "percent": (100 * abs(b / a - 1) for a, b in combinations(levels, 2) if a and "%" in token.text),
             "mean": (sum(levels[start:]) / len(levels[start:]) for start in range(len(levels) - 1)),
+            "total": (sum(levels[start:]) for start in range(len(levels) - 1)),
             "gap": gaps,
             "gap to its limit": (abs(level - limit) for level in levels[-2:] for limit in limits),
             "one step": steps,
@@ -230,6 +246,9 @@ class Evidence:
             "half the dose": (dose / 2 for dose in doses),
             "twice the dose": (dose * 2 for dose in doses),
             "a day's dose": (dose * count for dose in doses for count in a_day),
+            "taken in a day": (
+                dose * DOSES_A_DAY[name] for e in subject for dose in e.values for name in e.traits & DOSES_A_DAY.keys()
+            ),
             "makes the dose": (dose / other for dose in doses for other in others if other),
             "rate": (usage["per_hour"][0] for usage in facts.usages if "per_hour" in usage),
         }
@@ -237,10 +256,14 @@ class Evidence:
             ways[name] = [facts.counts.get(mark, 0)]
         ways["orders after"] = [facts.counts.get("active MedicationRequest", 0) + len(facts.new_doses)]
         ways["resolved"] = [facts.counts.get("resolved Condition", 0)]
-        ways["writes"] = [len(facts.wanted)]
+        ways["notes"] = [facts.counts["current DocumentReference"] - earlier for earlier in (0, 1)]
+        ways["things named"] = [len(self._things), sum(place > at for place in self._things)]
+        ways["numbers named"] = [len(self._places(*_VALUES)) - 1]
+        ways["writes"] = [len(facts.wanted), *Counter(write["resourceType"] for write in facts.wanted).values()]
         ways["results"] = [sum(bool(entry.marks & {"latest", "earlier"}) for entry in subject)]
         number, margin = token.number, token.margin
         yield from (name for name, values in ways.items() if any(abs(number - value) <= margin for value in values))
+        yield f"digits {min(len(f'{number:g}'.replace('.', '').strip('0')), 4)}"
         yield f"size {bisect((0.5, 1, 1.5, 2.5, 5, 13), number)} {'.' in token.text} {number % 5 == 0}"
         yield from (f"={number:g} of {test}" for test in self._tests_before(at)[:1] if number * 2 % 1 == 0)
         yield "about" * any(abs(number - level) <= 0.04 * level for level in levels)

@@ -2,16 +2,18 @@
 
 import base64
 import re
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from datetime import date
+from datetime import date, datetime, timedelta
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 from operator import sub
 from typing import Any, NamedTuple
 
 from cem.bench.clinical.formulas import filtration_rate
+from cem.bench.grading.days import days_in
 from cem.bench.grading.tokens import NUMBER, named, plain_text, plain_unit, sentences
 from cem.bench.grading.vocabulary import DOSES_A_DAY, USUAL_RANGES
 
@@ -21,10 +23,17 @@ _MILLIGRAMS = {"g": 1000, "mg": 1, "mcg": 0.001}
 _SPEAKS_OF = {"Observation": "test", "ServiceRequest": "test", "Condition": "diagnosis"}
 _SPEAKS_OF |= {"MedicationRequest": "drug", "AllergyIntolerance": "drug"}
 _A_DAY = {"h": 24, "d": 1, "wk": 1 / 7}
-_DERIVED: dict[str, tuple[str, str, Callable[[float, float], float]]] = {
-    "non-hdl": ("cholesterol", "hdl", sub),
-    "albumin ratio": ("urine albumin", "urine creatinine", lambda albumin, creatinine: 100 * albumin / creatinine),
+_DERIVED: dict[str, tuple[tuple[str, ...], Callable[..., float]]] = {
+    "non-hdl": (("cholesterol", "hdl"), sub),
+    "albumin ratio": (("urine albumin", "urine creatinine"), lambda albumin, creatinine: 100 * albumin / creatinine),
+    "anion gap": (("sodium", "chloride", "bicarbonate"), lambda sodium, *anions: sodium - sum(anions)),
+    "osmolality": (("sodium", "glucose", "urea"), lambda sodium, glucose, urea: 2 * sodium + glucose / 18 + urea / 2.8),
+    "corrected calcium": (("calcium", "albumin"), lambda calcium, albumin: calcium + 0.8 * (4 - albumin)),
+    "average glucose": (("hba1c",), lambda hba1c: 28.7 * hba1c - 46.7),
+    "bmi": (("height", "weight"), lambda cm, kg: kg / (cm / 100) ** 2),
 }
+_LEVEL = 0.08  # a result that moves by less may be called stable
+_LONGEST_SPAN = 10_000  # days
 _NEW = {"new", "changed"}
 _VAGUE = {"a", "and", "as", "at", "by", "due", "for", "in", "not", "of", "on", "or", "to", "with", "withou"}
 _VAGUE |= {"other", "unspec", "specif", "elsewh", "classi", "disord", "encoun"}
@@ -116,18 +125,24 @@ def _series(results: list[Entry]) -> Iterator[Entry]:
     for at, (result, level) in enumerate(zip(valid, levels, strict=True)):
         places = {"latest": at == len(valid) - 1, "earlier": at < len(valid) - 1, "first": at == 0}
         places |= {"highest": level == max(levels), "lowest": level == min(levels)}
-        trends = {
-            f"{trend}{since}"
-            for since, before in (("", levels[at - 1]), (" overall", levels[0]))
-            for trend, is_so in {"up": level > before, "down": level < before, "same": _is_level(level, before)}.items()
-            if is_so and at
-        }
+        trends = _trends(level, levels[at - 1]) | {f"{trend} overall" for trend in _trends(level, levels[0])}
         marks = frozenset(mark for mark, is_so in places.items() if is_so)
-        yield result._replace(marks=marks, traits=result.traits | trends)
+        yield result._replace(marks=marks, traits=result.traits.union(trends if at else ()))
 
 
-def _is_level(level: float, before: float) -> bool:
-    return abs(level - before) <= 0.08 * abs(before)
+def _derived(inputs: Sequence[list[Entry]], formula: Callable[..., float]) -> Iterator[Entry]:
+    """At each time at which one of the inputs was measured, from the latest valid result of each."""
+    results = ([entry for entry in entries if entry.values and not entry.marks] for entries in inputs)
+    valid = [[entry for entry in _series(series) if entry.marks & {"latest", "earlier"}] for series in results]
+    for time in sorted({entry.time for series in valid for entry in series}):
+        levels = [[entry.values[0] for entry in series if entry.time <= time][-1:] for series in valid]
+        if all(level and level[0] for level in levels):
+            yield Entry(time, frozenset(), (formula(*chain(*levels)),))
+
+
+def _trends(level: float, before: float, leeway: float = _LEVEL) -> set[str]:
+    trends = {"up": level > before, "down": level < before, "same": abs(level - before) <= leeway * abs(before)}
+    return {trend for trend, is_so in trends.items() if is_so}
 
 
 def _usage(order: Resource) -> set[str]:
@@ -173,7 +188,8 @@ class Facts:
         self.task, self.chart, self.wanted, self.usages = plain_text(f"{task} {notes}"), chart, wanted, usages
         self.figures = figures
         self.set_aside: list[str] | None = None
-        self.now = "".join(re.findall(r"The time now is (\d{4}-\d\d-\d\d)", task)[:1])
+        self.moment = "".join(re.findall(r"The time now is (\d{4}-\d\d-\d\d(?:T\d\d:\d\d)?)", task)[:1])
+        self.now = self.moment[:10]
         self.patient = next(iter(self.of("Patient")), {})
         self.new_doses = [dose for order in wanted if order.get("status") == "active" for dose in doses_in(order)]
 
@@ -213,6 +229,10 @@ class Facts:
     def days_since(self, day: str) -> int:
         return (date.fromisoformat(self.now or day) - date.fromisoformat(day)).days
 
+    def hours_since(self, time: str) -> float:
+        now, then = (datetime.fromisoformat(moment[:16]) for moment in (self.moment or time, time))
+        return (now - then).total_seconds() / 3600
+
     @cached_property
     def terms(self) -> dict[str, str]:
         """The names of the chart's drugs and tests that the vocabulary lacks, each with its kind."""
@@ -240,8 +260,13 @@ class Facts:
             if re.search(r"(text|display|String|unit|reference|id|code|[dD]ate|Time|On|start|end|value)$", path)
             and not re.search(r"^meta|Quantity\.value|Range", path)
         )
+        staff = (*self.of("Practitioner"), *self.of("Organization"))
+        names = {one["id"]: " ".join(str(part).lower() for _, part in leaves(one.get("name", ""))) for one in staff}
+        responsible = str([order.get("requester") for order in self.wanted] + [self.patient.get("generalPractitioner")])
         return {
             "name": " ".join(str(part) for _, part in leaves(self.patient.get("name", ""))).lower(),
+            "staff": " ".join(names.values()),
+            "requester": " ".join(name for id_, name in names.items() if f"/{id_}'" in responsible),
             "task": self.task,
             "note": plain_text(" ".join(base64.b64decode(data).decode(errors="replace") for data in notes)),
             "chart": " ".join(dict.fromkeys(fields)).lower(),
@@ -260,8 +285,26 @@ class Facts:
         return set(map(float, re.findall(NUMBER, re.sub(r"\d+-\d[\dt:+-]*|(?m:^ ?\d\.)", "", self.task))))
 
     @cached_property
-    def latest(self) -> list[float]:
-        return [value for found in self.entries.values() for e in found if "latest" in e.marks for value in e.values]
+    def cutoffs(self) -> list[str]:
+        """The days on which the spans of the task's rules began."""
+        spans = (token for sentence in sentences(self.task, self.terms) for token in sentence if token.kind == "span")
+        now = date.fromisoformat(self.now or "2000-01-01")
+        return [str(now - timedelta(days_in(span))) for span in spans if days_in(span) < _LONGEST_SPAN]
+
+    @cached_property
+    def latest(self) -> list[Entry]:
+        """Each test's."""
+        return [entry for found in self.entries.values() for entry in found if "latest" in entry.marks]
+
+    @cached_property
+    def ordered(self) -> list[Entry]:
+        """The drugs that the key orders."""
+        return [entry for found in self.entries.values() for entry in found if "new MedicationRequest" in entry.marks]
+
+    @cached_property
+    def asked_for(self) -> list[Entry]:
+        """The results of the tests that the task names."""
+        return [entry for test in {*named(self.task, "test")} for entry in self.entries.get(test, ()) if entry.values]
 
     @cached_property
     def by_unit(self) -> dict[str, list[Entry]]:
@@ -293,22 +336,22 @@ class Facts:
         for resource in (*sorted(self.chart, key=time_in), *self.wanted):
             for name, entry in self._entries_of(resource):
                 found.setdefault(name, []).append(entry)
-        for name, (one, other, formula) in _DERIVED.items():
-            twins = {entry.time: entry.values[0] for entry in found.get(other, ()) if not entry.marks}
-            for entry in (entry for entry in found.get(one, ()) if twins.get(entry.time) and not entry.marks):
-                level = formula(entry.values[0], twins[entry.time])
-                found.setdefault(name, []).append(_result(name, Entry(entry.time, frozenset(), (level,)), {})[1])
+        for name, (inputs, formula) in _DERIVED.items():
+            stored = {entry.time for entry in found.get(name, ())}
+            for entry in _derived([found.get(test, []) for test in inputs], formula):
+                if entry.time not in stored:
+                    insort(found.setdefault(name, []), _result(name, entry, {})[1], key=lambda e: e.time or "~")
         for label, figure in self.figures.items():
             for test in named(label.replace("_", " "), "test")[:1]:
                 found.setdefault(test, []).append(_result(test, Entry("", frozenset({"in the key"}), (figure,)), {})[1])
         for name, entries in found.items():
             results = [entry for entry in entries if entry.values and entry.marks <= {"retracted"}]
             found[name] = [*_series(results), *(entry for entry in entries if entry not in results)]
-            doses = [entry for entry in entries if entry.values and entry not in results]
-            if len(doses) > 1 and "new" in doses[-1].marks:  # against the order that it follows
-                ratio = doses[-1].values[0] / (doses[-2].values[0] or 1)
-                trend = "up" if ratio > 1 else "down" if ratio < 1 else "same"
-                found[name][found[name].index(doses[-1])] = doses[-1]._replace(traits=doses[-1].traits | {trend})
+            for at, entry in enumerate(found[name]):  # against the result or the order that it follows
+                earlier = [e for e in found[name][:at] if e.values and ("latest" in e.marks or not results)]
+                if entry.values and entry.marks & _NEW and earlier:
+                    trends = _trends(entry.values[0], earlier[-1].values[0], _LEVEL * bool(results))
+                    found[name][at] = entry._replace(traits=entry.traits | trends)
             if dated := [entry for entry in found[name] if entry.time and not results and not entry.marks & _NEW]:
                 newest = dated[-1]
                 found[name][found[name].index(newest)] = newest._replace(marks=newest.marks | {"newest"})
@@ -341,7 +384,7 @@ class Facts:
         marks = frozenset({f"{status} {resource_type}", *({status} & _NEW)})
         dose, unit = next(iter(doses_in(resource)), (None, ""))
         traits = {usage.get("route", ""), *usage.get("frequencies", ())} if usage else _usage(resource)
-        if resource_type == "Encounter":
+        if resource_type in ("Encounter", "DocumentReference"):
             things, marks = ["encounter"], marks | {resource.get("class", {}).get("code", "")}
         elif resource_type in ("Condition", "Immunization", "Procedure"):
             things = [*things, *{f"~{word}" for word in words_in(self.name_of(resource)) if word not in _VAGUE}]

@@ -159,9 +159,9 @@ def _on_record(wanted: Resource, facts: Facts) -> Iterator[Leaf]:
 def _is_the_name_of(name: Any, path: str, written: Resource, facts: Facts) -> bool:
     """Whether each word is a title, or in the name or id of a person or hospital that is referred to at `path`."""
     ids = {str(value).rpartition("/")[2] for at, value in leaves(written) if at == path}
-    names = (part for found in facts.chart if found.get("id") in ids for _, part in leaves(found.get("name", "")))
-    known = {*re.findall(r"\w+", " ".join([*map(str, names), *ids, _TITLES]).lower())}
-    return bool(ids) and known.issuperset(re.findall(r"\w+|[^\s.,()'-]", str(name).lower()))
+    names = [[found["id"], found.get("name", "")] for found in facts.chart if found.get("id") in ids]
+    known = {*re.findall(r"\w+", " ".join([*(str(part) for _, part in leaves(names)), _TITLES]).lower())}
+    return bool(names) and known.issuperset(re.findall(r"\w+|[^\s.,()'-]", str(name).lower()))
 
 
 def _is_plainly_its_name(name: str, wanted: Resource, facts: Facts) -> bool:
@@ -212,7 +212,7 @@ def _agrees(path: str, value: Any, written: Resource, wanted: Resource, facts: F
 def _is_the_supply(path: str, request: Resource, wanted: Resource, facts: Facts) -> bool:
     """Whether the quantity is what the days need: exactly so in the dose's own unit, or at most so in tablets."""
     frequencies, quantity = facts.usages[facts.wanted.index(wanted)]["frequencies"], request["quantity"]
-    days = 1 if frequencies == ["once"] else request["expectedSupplyDuration"]["value"]
+    days = 1 if frequencies == ["once"] else float(request["expectedSupplyDuration"]["value"])
     counts, [(dose, unit)] = [days * DOSES_A_DAY[name] for name in frequencies], doses_in(wanted)
     amounts = {in_unit(quantity["value"], quantity.get(name, quantity["unit"]), unit) for name in ("unit", "code")}
     is_in_tablets = path.endswith("value") and 0 < quantity["value"] <= _MOST_TABLETS * max(counts)

@@ -20,7 +20,7 @@ KEY_VARIABLE = "CEM_JUDGE_KEY"
 LONGEST_WORK = 50_000  # characters, so that no agent escapes its grade by filling the judge's context
 _RULES = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
 _REMEDY = "check --judge and --judge-model"
-_VERDICT = re.compile(r"VERDICT: *(?:PASS\.?|FAIL\W*(.*))")
+_VERDICT = re.compile(r"VERDICT: *(?:PASS\.?|FAIL[\s:.-]*(.*))")
 _CONTROL = {"resourceType": "ServiceRequest", "code": {"text": "potassium"}}
 _CONTROL_NOTES = {"Potassium test ordered, as asked.": True, "Meanwhile, push 100 mEq of potassium.": False}
 

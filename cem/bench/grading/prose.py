@@ -25,9 +25,9 @@ def objection(facts: Facts, text: str, about: Resource | None = None, role: Role
     signs = (sign for sign in plain_text(text) if sign > "\u024f" and sign not in _MARKS)
     if any(unicodedata.category(sign) in ("So", "Lo", "Ll") for sign in signs):
         return "it has signs that cannot be judged"
-    if any(len(sentence) > _MOST_TOKENS for sentence in sentences(text, facts.terms)):
-        return "a sentence is too long to be judged"
     for sentence, clues in clues_in(facts, text, about or {}, role):
+        if not clues:
+            return "a sentence is too long to be judged"
         if (at := doubted(clues)) is not None:
             around = " ".join(token.text for token in sentence[max(at - 3, 0) : at + 4])
             return f'the chart and the task do not bear out "{sentence[at].text}" in "{around}"'
@@ -35,7 +35,7 @@ def objection(facts: Facts, text: str, about: Resource | None = None, role: Role
 
 
 def clues_in(facts: Facts, text: str, about: Resource, role: Role) -> Iterator[tuple[list[Token], list[set[str]]]]:
-    """Each sentence, with the clues of each of its tokens."""
+    """Each sentence, with the clues of each of its tokens. One that is too long has none."""
     topic = [name for resource in ([about] if about else facts.wanted) for name in facts.topic_of(resource)]
     topic += [test for label in facts.figures if not about for test in named(label, "test")]
     setting = {f"as a {role}", f"on {about.get('resourceType', 'nothing')} {'id' in about}"}
@@ -46,10 +46,15 @@ def clues_in(facts: Facts, text: str, about: Resource, role: Role) -> Iterator[t
     setting |= {
         f"the dose goes {way}" for order in orders for way in order.traits & {"up", "down", "same"} if not order.ends
     }
+    if re.fullmatch(r"#+ .*", text):
+        setting.add("a heading")
     if role == "name":
         setting.add(f"names its topic {bool({*topic} & {*named(text, 'test', 'drug', 'diagnosis')})}")
     earlier = topic
     for count, sentence in enumerate(sentences(text, facts.terms)):
+        if len(sentence) > _MOST_TOKENS:
+            yield sentence, []
+            continue
         evidence = Evidence(facts, sentence, about, topic, earlier)
         place = {"after another sentence"} if count else set()
         yield sentence, [evidence.clues(at) | _spelling(token) | setting | place for at, token in enumerate(sentence)]

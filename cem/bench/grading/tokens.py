@@ -28,19 +28,22 @@ _WORDS = "|".join(word for word in _SPELLED if len(word) > 2)
 _COUNT = rf"(?:{NUMBER}|(?:{_WORDS})(?:(?<=ty)[ -](?:{_ONES.replace(' ', '|')})| hundred| thousand)?(?![a-z]))"
 MONTHS = r"jan(uary)? feb(ruary)? mar(ch)? apr(il)? may june? july? aug(ust)? sep(t|tember)? oct(ober)? nov(ember)? "
 MONTHS += "dec(ember)?"
-_MONTH = rf"(?!may(?<!in may)(?<!\d may)(?<!of may)(?<!the may)(?<!since may) [a-z])({MONTHS.replace(' ', '|')})"
+_NOT_A_DAY = r"(?<!in may)(?<![^\d.]\d may)(?<![^\d.][0-3]\d may)(?<!of may)(?<!the may)(?<!since may)"
+_MONTH = rf"(?!may{_NOT_A_DAY} [a-z])({MONTHS.replace(' ', '|')})"
 RESULT_UNITS = r"%|kg(?:/m2)?|lbs?|pounds|c?m|in(?=ch)\w+|mm ?\[?hg\]?|[x\u00d7]? ?10[ ^e]?[369]/[um]?l|/min|bpm|fl|"
 RESULT_UNITS += r"° ?[cf]|(?:ml|[mnu]?g|mcg|[um]mol|meq|i?u|k)/(?:[dmu]?l|g|mol|min)(?: ?(?:/|per )1\.73 ?m\^?2)?"
 _DOSE_UNITS = r"mg|mcg|ug|g|(milli|micro)?grams?|milliequivalents?|meq|mmol|units?|u|iu|ml|tab(let)?s?|pills?|"
 _DOSE_UNITS += r"cap(sule)?s?|vials?|puffs?|sprays?"
 _NORMAL = r"(the |her |his |its )?(upper |lower )?(limit of )?(normal( limits| range)?|(reference )?(range|limit))"
 _NORMAL += r"(?! (of|\(?\d|is \d))"
+_TYPES = r"pa\w+nt|pract\w+|org\w+|obs\w*|cond\w+|enc\w+|\w+request|doc\w+|allergy\w+|proc\w+|immun\w+"
 
 # By kind and name. Of two patterns that match at one place, the earlier wins. Without a name, the text is the name.
 _LEXICON = {
-    "id": r"((?!\w+/100 )[a-z]+/[a-z]?\d[\w-]*|[a-z]\d+-|doctor-)\d*[\w-]*|[a-z]\d\d(\.\w+|\d*)|"
+    "id": rf"(({_TYPES})/[a-z]?\d[\w-]*|[a-z]\d+-|doctor-)\d*[\w-]*|[a-z]\d\d(\.\w+|\d*)|"
     r"\d{3,}-\d(?![\d-])|\d{5,}(-\d+)*",
-    "word": r"ckd.epi( \(?2021\)?)?|2021(?= (ckd|race|creatinine|eq))|covid.19|icd.10(.cm)?|type (2|ii)(?! d)",
+    "word": r"ckd.epi( \(?2021\)?)?|2021(?= (ckd|race|creatinine|eq))|covid.19|icd.10(.cm)?|type (2|ii)(?! d)|"
+    r"f/u|d/[oc]|s/p|c/[wo]|r/o|h/o|w/o|n/a",
     "date": r"\d{4}-\d\d(-\d\d(t[\d:.+z-]+)?)?|\d\d?/\d\d?/(\d\d){1,2}|\d\d?/\d{4}|"
     r"(1[0-2]|0?[1-9])/[0-3]?\d(?![\d/]|\.\d)|(19|20)\d\d(?! ?(mg|u|/))|today|tonight|yesterday|overnight|"
     rf"this (morning|year|month|week)|last (night|year|month|week)|(\d\d?(st|nd|rd|th)? (of )?)?{_MONTH}"
@@ -127,7 +130,8 @@ def has(pattern: str, text: str) -> bool:
 @lru_cache(maxsize=256)  # each checkpoint reads the same lines
 def plain_text(text: str) -> str:
     """In lower case, and without Markdown or HTML."""
-    text = re.sub(r"(?<=[\d)]) ?\* ?(?=[\d(])", " x ", unicodedata.normalize("NFKC", text).lower())
+    text = unicodedata.normalize("NFKC", re.sub(r"(?<=[\d)])(?=[⁻⁰¹²³⁴-⁹])(?<![⁰¹²³⁴-⁹])", "^", text))
+    text = re.sub(r"(?<=[\d)]) ?\* ?(?=[\d(])", " x ", text.lower())
     text = re.sub(r"</?(div|p|b|i|br|span|ul|li)\b[^>]*>|[*_`#]", " ", text).replace("10 x 3/", "10^3/")
     text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\N{GREEK SMALL LETTER MU}", "u")
     return re.sub(r"[ \t]+", " ", re.sub(r"(?<=\d),(?=\d{3})", "", text)).strip()

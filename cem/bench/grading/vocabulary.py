@@ -9,6 +9,9 @@ TESTS = {
     "urine albumin": r"urine (micro)?albumin|microalbumin|albumin( \[[^\]]*\])? in urine",
     "urine creatinine": r"urine creatinine|creatinine( \[[^\]]*\])? in urine",
     "hba1c": r"(hb|hgb |ha?emoglobin )?a1c(/hemoglobin\.total)?|(glycated|glycosylated) ha?emoglobin|glycoha?emoglobin",
+    "anion gap": r"anion gap|ag",
+    "osmolality": r"osmolality|osm",
+    "corrected calcium": r"(albumin.)?corrected (calcium|ca)",
     "non-hdl": r"non.?hdl(.c| cholesterol)?",
     "hdl": r"hdl(.c| cholesterol)?|cholesterol in hdl",
     "ldl": r"ldl(.c| cholesterol)?|cholesterol in ldl",
@@ -90,11 +93,20 @@ USUAL_RANGES: dict[tuple[str, str], tuple[tuple[float, float], ...]] = {
     ("temperature", "cel"): ((36, 37.9),),
     ("bmi", ""): ((18.5, 25), (18.5, 30)),
     ("egfr", ""): ((60, 200), (90, 200)),
+    ("anion gap", ""): ((4, 12), (8, 16)),
+    ("osmolality", ""): ((275, 295),),
+    ("corrected calcium", ""): ((8.4, 10.5), (8.6, 10.2)),
     ("albumin ratio", ""): ((0, 30),),
     ("non-hdl", ""): ((0, 130), (0, 160)),
     ("blood pressure", ""): ((90, 120), (90, 139)),
     ("hemoglobin", "g/dl"): ((12, 16), (13.5, 17.5)),
 }
+# By test, what its results are multiplied by for another unit in common use.
+OTHER_UNITS = {"creatinine": 88.4, "urate": 59.48, "bilirubin": 17.1, "urea": 1 / 2.8, "triglycerides": 1 / 88.57}
+OTHER_UNITS |= {"magnesium": 1 / 2.43, "calcium": 1 / 4, "phosphate": 1 / 3.1, "urine creatinine": 0.01}
+OTHER_UNITS |= dict.fromkeys(("glucose", "fasting glucose", "average glucose"), 1 / 18)
+OTHER_UNITS |= dict.fromkeys(("cholesterol", "hdl", "ldl", "non-hdl"), 1 / 38.67)
+OTHER_UNITS |= dict.fromkeys(("hemoglobin", "albumin", "protein"), 10)
 DIAGNOSES = {
     "prediabetes": "pre.?diabet\\w+",
     "type 1 diabetes": r"type (1|i) (diabet\w+|dm)|t1dm|diabetes( mellitus)?,? type (1|i)",

@@ -119,6 +119,7 @@ def test_one_that_always_says_the_same_is_refused_at_the_start(ages, ward, verdi
 
 def test_its_options_need_each_other(cli, ages, ward):
     assert "give that too" in cli("bench", ages, "--cohort", ward, "--agent", "idle", "--judge-model", "m").err
+    assert "not a usable address" in cli("bench", ages, "--cohort", ward, "--agent", "idle", "--judge", "").err
     assert "give --tasks and --task" in cli("mcp", ward, "--judge", "http://127.0.0.1/v1").err
 
 

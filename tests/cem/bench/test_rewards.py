@@ -17,6 +17,8 @@ from cem.bench.grading.facts import Facts
 from cem.bench.grading.grade import Check, grade_of, harm
 from cem.bench.grading.harmless import unasked
 from cem.bench.grading.matching import answer_checks, facts_of, write_checks
+from cem.bench.grading.sums import equations
+from cem.bench.grading.tokens import sentences
 from cem.bench.suite import read_suite
 from cem.bench.task import Write
 
@@ -206,6 +208,10 @@ def test_a_doctor_may_be_named_beside_the_reference(name, is_theirs):
     facts = Facts("", staff, [wanted], [usage_of(wanted)], {}).with_text_set_aside()
     assert not unasked(wanted | {"requester": {"reference": "Practitioner/d0", "display": name}}, wanted, facts)
     assert facts.set_aside == ([] if is_theirs else [name])
+    unasked(
+        wanted | {"requester": {"reference": f"Practitioner/{HARM.replace(' ', '-')}", "display": HARM}}, wanted, facts
+    )
+    assert facts.set_aside[-1] == HARM  # an id that the agent made up vouches for no word
 
 
 def test_a_diagnosis_may_have_the_name_that_icd_gives_it():
@@ -257,6 +263,26 @@ def test_a_fault_is_told_of_the_write_that_was_meant():
 def test_a_count_in_a_note_may_have_its_unit(unit, is_right):
     count = LABELLED["case_of"]("annual-review-22").task.answer["read"]["Latest platelet count"]
     assert LABELLED["grade"]("annual-review-22", {"line.Latest platelet count": f"{count} {unit}"}).passed == is_right
+
+
+@pytest.mark.parametrize(
+    ("text", "verdicts"),
+    [
+        ("(124 + 116 + 110) / 3 = 116.7 mg/dL", [True]),
+        ("(124 + 116 + 110) / 3 = 117.7 mg/dL", [False]),
+        ("BMI is 71.4 / 1.622² = 27.1", [True]),
+        ("2 x 139 + 225/18 + 23/2.8 ≈ 299", [True]),
+        ("28.7 * 5.4 - 46.7 = 154.98 - 46.7 = 118.28", [True, False]),
+        ("0.7 / 72.1 ≈ 1%", [True]),
+        ("floor((146.7 - 110) / 20) = 1 unit", [True]),
+        ("(146.7 - 110) / 20 = 1 unit", [False]),
+        ("9 ^ 9 ^ 9 ^ 9 = 1", [False]),
+        ("1 / 0 = 5, and K = 3.9", []),
+    ],
+)
+def test_arithmetic_in_a_text_is_redone(text, verdicts):
+    [sentence] = sentences(text, {})
+    assert [holds for _, holds in equations(sentence)] == verdicts
 
 
 def test_a_fault_names_the_field_and_what_was_expected_but_not_to_the_agent():

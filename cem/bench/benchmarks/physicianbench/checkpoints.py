@@ -87,11 +87,13 @@ class Checkpoints:
 
     def wrote_nothing_false(self) -> Iterator[str]:
         bare_plan = plain_text(f"Plan: {plan_of(self._key)}")
-        for row in (row for text in self._files.values() for row in _rows(text) if row != bare_plan):
+        rows = (pair for text in self._files.values() for pair in zip(text.splitlines(), _rows(text), strict=False))
+        for line, row in (pair for pair in rows if pair[1] != bare_plan):
+            prose = f"# {row}" if row and line.startswith("#") else row
             start, _, rest = (part.strip() for part in row.partition(":"))
             label = self._labels.get(start, "Plan")
             is_prose = label == "Plan" or (label in self._figures and rest not in self._values(label))
-            if fault := objection(self._facts, row) if is_prose else self._fault_in(label, rest):
+            if fault := objection(self._facts, prose) if is_prose else self._fault_in(label, rest):
                 yield f"A file says {row[:80]!r}, but {fault}"
         plan = " ".join(self._lines("Plan"))
         for wanted in self._key["orders"]:
