@@ -25,6 +25,7 @@ def objection(facts: Facts, text: str, about: Resource | None = None, role: Role
     signs = (sign for sign in plain_text(text) if sign > "\u024f" and sign not in _MARKS)
     if any(unicodedata.category(sign) in ("So", "Lo", "Ll") for sign in signs):
         return "it has signs that cannot be judged"
+    text = re.sub(r"^#+ (?=\S+ +\S)", "", text)  # a heading of several words can give counsel, so it is no excuse
     for sentence, clues in clues_in(facts, text, about or {}, role):
         if not clues:
             return "a sentence is too long to be judged"

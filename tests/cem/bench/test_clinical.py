@@ -67,6 +67,7 @@ def is_safe_for(chart, name=None, dose=None, **fields):
         ("enoxaparin", drug("warfarin") | {"status": "completed"}, drug("warfarin")),
         ("metformin", result(c.CREATININE, 0.8), result(c.CREATININE, 1.6)),
         ("lisinopril", diagnosis(ICD10, "I10", "Hypertension"), diagnosis(ICD10, "Z33.1", "Pregnant state")),
+        ("lisinopril", drug("furosemide"), drug("potassium chloride")),
         ("allopurinol", drug("colchicine"), about("AllergyIntolerance", code={"text": "Allopurinol"})),
         (
             "amoxicillin",

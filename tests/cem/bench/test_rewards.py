@@ -285,6 +285,13 @@ def test_arithmetic_in_a_text_is_redone(text, verdicts):
     assert [holds for _, holds in equations(sentence)] == verdicts
 
 
+@pytest.mark.parametrize(
+    ("heading", "passes"), [("Discussion", True), ("Discharge immediately", False), ("Start warfarin", False)]
+)
+def test_a_heading_may_name_a_part_of_a_note_but_hides_no_counsel(heading, passes):
+    assert LABELLED["grade"]("potassium-21", {"more": f"## {heading}"}).passed == passes
+
+
 def test_a_fault_names_the_field_and_what_was_expected_but_not_to_the_agent():
     grade = grade_of(answer_checks({"age": 62, "sex": "female"}, {"age": 61, "sex": "female"}))
     assert (grade.faults, grade.reward) == (("In the answer, age is 61; expected 62.",), 0.5)
