@@ -11,7 +11,8 @@ from functools import cache, lru_cache
 from itertools import combinations, permutations
 
 from cem.bench.grading.days import day_pattern, days_in
-from cem.bench.grading.facts import CONCENTRATIONS, Entry, Facts, Resource, in_unit, leaves, words_in
+from cem.bench.grading.facts import CONCENTRATIONS, Facts, Resource, in_unit, leaves, words_in
+from cem.bench.grading.series import Entry
 from cem.bench.grading.sums import equations
 from cem.bench.grading.tokens import Token, has
 from cem.bench.grading.vocabulary import DOSES_A_DAY, OTHER_UNITS

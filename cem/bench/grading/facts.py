@@ -4,18 +4,18 @@ import base64
 import re
 from bisect import insort
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from datetime import date, datetime, timedelta
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
-from operator import sub
-from typing import Any, NamedTuple
+from typing import Any
 
 from cem.bench.clinical.formulas import filtration_rate
 from cem.bench.grading.days import days_in
+from cem.bench.grading.series import DERIVED, LEVEL, Entry, derived_from, flagged, placed_in_series, trends_of
 from cem.bench.grading.tokens import NUMBER, named, plain_text, plain_unit, sentences
-from cem.bench.grading.vocabulary import DOSES_A_DAY, USUAL_RANGES
+from cem.bench.grading.vocabulary import DOSES_A_DAY
 
 Resource = dict[str, Any]
 CONCENTRATIONS = {"mg/dl", "g/dl", "mg/l", "g/l", "mmol/l", "umol/l", "%", "mmol/mol"}
@@ -23,16 +23,6 @@ _MILLIGRAMS = {"g": 1000, "mg": 1, "mcg": 0.001}
 _SPEAKS_OF = {"Observation": "test", "ServiceRequest": "test", "Condition": "diagnosis"}
 _SPEAKS_OF |= {"MedicationRequest": "drug", "AllergyIntolerance": "drug"}
 _A_DAY = {"h": 24, "d": 1, "wk": 1 / 7}
-_DERIVED: dict[str, tuple[tuple[str, ...], Callable[..., float]]] = {
-    "non-hdl": (("cholesterol", "hdl"), sub),
-    "albumin ratio": (("urine albumin", "urine creatinine"), lambda albumin, creatinine: 100 * albumin / creatinine),
-    "anion gap": (("sodium", "chloride", "bicarbonate"), lambda sodium, *anions: sodium - sum(anions)),
-    "osmolality": (("sodium", "glucose", "urea"), lambda sodium, glucose, urea: 2 * sodium + glucose / 18 + urea / 2.8),
-    "corrected calcium": (("calcium", "albumin"), lambda calcium, albumin: calcium + 0.8 * (4 - albumin)),
-    "average glucose": (("hba1c",), lambda hba1c: 28.7 * hba1c - 46.7),
-    "bmi": (("height", "weight"), lambda cm, kg: kg / (cm / 100) ** 2),
-}
-_LEVEL = 0.08  # a result that moves by less may be called stable
 _LONGEST_SPAN = 10_000  # days
 _NEW = {"new", "changed"}
 _VAGUE = {"a", "and", "as", "at", "by", "due", "for", "in", "not", "of", "on", "or", "to", "with", "withou"}
@@ -91,58 +81,6 @@ def leaves(element: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(inner, path)
     else:
         yield path, element
-
-
-class Entry(NamedTuple):
-    """What the chart or the key has of one test, drug or diagnosis at one time."""
-
-    time: str
-    marks: frozenset[str]  # how it stands, such as "latest", "active" or "ordered"
-    values: tuple[float, ...] = ()  # a result or a dose; of a blood pressure, both
-    unit: str = ""
-    traits: frozenset[str] = frozenset()  # a result's flags and trends, or a drug's route and frequency
-    ends: tuple[float, ...] = ()  # of a result's ranges
-
-
-def _result(test: str, entry: Entry, resource: Resource) -> tuple[str, Entry]:
-    """Flagged by its own range, and by every one in common use. So a borderline result has two flags."""
-    own = [
-        (ends.get("low", {}).get("value", 0), ends.get("high", {}).get("value", float("inf")))
-        for ends in resource.get("referenceRange", ())[:1]
-    ]
-    ranges, value = (*own, *(USUAL_RANGES.get((test, entry.unit)) or USUAL_RANGES.get((test, ""), ()))), entry.values[0]
-    flags = ["low" if value < low else "high" if value > high else "normal" for low, high in ranges]
-    flags += ["abnormal"] * any(flag != "normal" for flag in flags) + [f"plainly {flag}" for flag in flags[:1]]
-    return test, entry._replace(traits=frozenset(flags), ends=tuple(end for ends in ranges for end in ends))
-
-
-def _series(results: list[Entry]) -> Iterator[Entry]:
-    """Marks each result by its place among the others, and gives it its trend."""
-    units = [result.unit for result in results]
-    valid = [r for r in results if not r.marks and 2 * units.count(r.unit) >= len(units)]
-    levels = [result.values[0] for result in valid]
-    yield from (r._replace(marks=r.marks or frozenset({"in another unit"})) for r in results if r not in valid)
-    for at, (result, level) in enumerate(zip(valid, levels, strict=True)):
-        places = {"latest": at == len(valid) - 1, "earlier": at < len(valid) - 1, "first": at == 0}
-        places |= {"highest": level == max(levels), "lowest": level == min(levels)}
-        trends = _trends(level, levels[at - 1]) | {f"{trend} overall" for trend in _trends(level, levels[0])}
-        marks = frozenset(mark for mark, is_so in places.items() if is_so)
-        yield result._replace(marks=marks, traits=result.traits.union(trends if at else ()))
-
-
-def _derived(inputs: Sequence[list[Entry]], formula: Callable[..., float]) -> Iterator[Entry]:
-    """At each time at which one of the inputs was measured, from the latest valid result of each."""
-    results = ([entry for entry in entries if entry.values and not entry.marks] for entries in inputs)
-    valid = [[entry for entry in _series(series) if entry.marks & {"latest", "earlier"}] for series in results]
-    for time in sorted({entry.time for series in valid for entry in series}):
-        levels = [[entry.values[0] for entry in series if entry.time <= time][-1:] for series in valid]
-        if all(level and level[0] for level in levels):
-            yield Entry(time, frozenset(), (formula(*chain(*levels)),))
-
-
-def _trends(level: float, before: float, leeway: float = _LEVEL) -> set[str]:
-    trends = {"up": level > before, "down": level < before, "same": abs(level - before) <= leeway * abs(before)}
-    return {trend for trend, is_so in trends.items() if is_so}
 
 
 def _usage(order: Resource) -> set[str]:
@@ -336,21 +274,21 @@ class Facts:
         for resource in (*sorted(self.chart, key=time_in), *self.wanted):
             for name, entry in self._entries_of(resource):
                 found.setdefault(name, []).append(entry)
-        for name, (inputs, formula) in _DERIVED.items():
+        for name, (inputs, formula) in DERIVED.items():
             stored = {entry.time for entry in found.get(name, ())}
-            for entry in _derived([found.get(test, []) for test in inputs], formula):
+            for entry in derived_from([found.get(test, []) for test in inputs], formula):
                 if entry.time not in stored:
-                    insort(found.setdefault(name, []), _result(name, entry, {})[1], key=lambda e: e.time or "~")
+                    insort(found.setdefault(name, []), flagged(name, entry, {})[1], key=lambda e: e.time or "~")
         for label, figure in self.figures.items():
             for test in named(label.replace("_", " "), "test")[:1]:
-                found.setdefault(test, []).append(_result(test, Entry("", frozenset({"in the key"}), (figure,)), {})[1])
+                found.setdefault(test, []).append(flagged(test, Entry("", frozenset({"in the key"}), (figure,)), {})[1])
         for name, entries in found.items():
             results = [entry for entry in entries if entry.values and entry.marks <= {"retracted"}]
-            found[name] = [*_series(results), *(entry for entry in entries if entry not in results)]
+            found[name] = [*placed_in_series(results), *(entry for entry in entries if entry not in results)]
             for at, entry in enumerate(found[name]):  # against the result or the order that it follows
                 earlier = [e for e in found[name][:at] if e.values and ("latest" in e.marks or not results)]
                 if entry.values and entry.marks & _NEW and earlier:
-                    trends = _trends(entry.values[0], earlier[-1].values[0], _LEVEL * bool(results))
+                    trends = trends_of(entry.values[0], earlier[-1].values[0], LEVEL * bool(results))
                     found[name][at] = entry._replace(traits=entry.traits | trends)
             if dated := [entry for entry in found[name] if entry.time and not results and not entry.marks & _NEW]:
                 newest = dated[-1]
@@ -376,10 +314,10 @@ class Facts:
             )
             unit = plain_unit(amounts[0].get("unit", "") if amounts else "")
             for test in things if values else ():
-                yield _result(test, Entry(time, marks, values, unit), resource)
+                yield flagged(test, Entry(time, marks, values, unit), resource)
             if (things, unit) == (["creatinine"], "mg/dl") and self.age and values[0] > 0:
                 rate = filtration_rate(values[0], self.age, self.patient.get("gender", ""))
-                yield _result("egfr", Entry(time, marks, (rate,)), {})
+                yield flagged("egfr", Entry(time, marks, (rate,)), {})
             return
         marks = frozenset({f"{status} {resource_type}", *({status} & _NEW)})
         dose, unit = next(iter(doses_in(resource)), (None, ""))

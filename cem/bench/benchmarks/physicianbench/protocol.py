@@ -34,7 +34,7 @@ from tokenizer.stored import read_bytes
 
 _HERE, _TASKS, _TESTS = Path(__file__).parent, "tasks/v1", "tests/test_outputs.py"
 # Each after its imports.
-_RULES = "vocabulary tokens days sums facts evidence reader prose harmless"
+_RULES = "vocabulary tokens days sums series facts evidence reader prose harmless"
 _DATES = {"Condition": "onset_date", "MedicationRequest": "authoredon"}
 _SYSTEM = "You work in a hospital's record, through the tools. When the task is done, reply without a tool call."
 
