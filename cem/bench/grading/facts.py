@@ -286,8 +286,9 @@ class Facts:
             results = [entry for entry in entries if entry.values and entry.marks <= {"retracted"}]
             found[name] = [*placed_in_series(results), *(entry for entry in entries if entry not in results)]
             for at, entry in enumerate(found[name]):  # against the result or the order that it follows
-                earlier = [e for e in found[name][:at] if e.values and ("latest" in e.marks or not results)]
-                if entry.values and entry.marks & _NEW and earlier:
+                if not (entry.values and entry.marks & _NEW):
+                    continue
+                if earlier := [e for e in found[name][:at] if e.values and ("latest" in e.marks or not results)]:
                     trends = trends_of(entry.values[0], earlier[-1].values[0], LEVEL * bool(results))
                     found[name][at] = entry._replace(traits=entry.traits | trends)
             if dated := [entry for entry in found[name] if entry.time and not results and not entry.marks & _NEW]:
